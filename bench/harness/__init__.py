@@ -1,0 +1,1 @@
+"""What the suites share: processes, the slow store, measuring and reporting."""
