@@ -37,6 +37,7 @@ def aws_environment(endpoint, access_key=ACCESS_KEY, secret_key=SECRET_KEY):
 class Request:
     method: str  # GET, HEAD or LIST
     path: str  # "bucket/key", or for a listing "bucket/prefix"
+    query: dict[str, str]
     headers: dict[str, str]  # with lower-case names
     status: int | None = None  # None until it is answered, and for ever if it was reset
     bytes: range = range(0)  # the part of the object that was sent
@@ -174,8 +175,8 @@ def _describe(exchange):
     path = unquote(exchange.route).strip("/")
     headers = {name.lower(): value for name, value in exchange.headers.items()}
     if "list-type" in exchange.query:
-        return Request("LIST", f"{path}/{exchange.query.get('prefix', '')}", headers)
-    return Request(exchange.command, path, headers)
+        return Request("LIST", f"{path}/{exchange.query.get('prefix', '')}", exchange.query, headers)
+    return Request(exchange.command, path, exchange.query, headers)
 
 
 def _send(exchange, request, response, body_bytes=None):
