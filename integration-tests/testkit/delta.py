@@ -32,6 +32,37 @@ TYPE_NAMES = {
     pa.timestamp("us", "UTC"): "timestamp",
 }
 
+_TEXT, _INT, _LONG = pa.string(), pa.int32(), pa.int64()
+_NAMES, _MAP = pa.list_(_TEXT), pa.map_(_TEXT, _TEXT)
+_VECTOR = {"storageType": _TEXT, "pathOrInlineDv": _TEXT, "offset": _INT, "sizeInBytes": _INT, "cardinality": _LONG}
+_ACTIONS = {
+    "protocol": {
+        "minReaderVersion": _INT,
+        "minWriterVersion": _INT,
+        "readerFeatures": _NAMES,
+        "writerFeatures": _NAMES,
+    },
+    "metaData": {
+        "id": _TEXT,
+        "format": pa.struct({"provider": _TEXT, "options": _MAP}),
+        "schemaString": _TEXT,
+        "partitionColumns": _NAMES,
+        "configuration": _MAP,
+    },
+    "add": {
+        "path": _TEXT,
+        "partitionValues": _MAP,
+        "size": _LONG,
+        "modificationTime": _LONG,
+        "dataChange": pa.bool_(),
+        "stats": _TEXT,
+        "deletionVector": pa.struct(_VECTOR),
+        "baseRowId": _LONG,
+        "defaultRowCommitVersion": _LONG,
+    },
+}
+CHECKPOINT = pa.schema({name: pa.struct(members) for name, members in _ACTIONS.items()})
+
 
 @dataclass(eq=False)
 class DeltaFile:
@@ -197,6 +228,22 @@ class DeltaTable:
         files = self.files() if files is None else list(files)
         rows = live_rows([self._physical_rows(self.versions[-1][file]) for file in files], self.schema.names)
         return self.commit(*self.data_files(rows), remove=files, operation="OPTIMIZE")
+
+    def add_feature(self, name: str, *actions: dict[str, Any]) -> int:
+        self.protocol = {
+            key: [*value, name] if isinstance(value, list) else value for key, value in self.protocol.items()
+        }
+        return self.commit(operation="UPGRADE PROTOCOL", actions=[{"protocol": self.protocol}, *actions])
+
+    def checkpoint(self) -> Path:
+        """A classic checkpoint of the newest version."""
+        version = len(self.versions) - 1
+        adds = [{"add": logical.action() | {"dataChange": False}} for logical in self.versions[-1].values()]
+        actions = [{"protocol": self.protocol}, {"metaData": self.metadata}, *adds]
+        path = self.log_path(version).with_suffix(".checkpoint.parquet")
+        write_parquet(path, pa.Table.from_pylist(actions, CHECKPOINT))
+        path.with_name("_last_checkpoint").write_text(json.dumps({"version": version, "size": len(actions)}))
+        return path
 
     def files(self, snapshot: int | None = None) -> list[DeltaFile]:
         return list(self._state(snapshot))

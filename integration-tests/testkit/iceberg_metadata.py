@@ -118,6 +118,9 @@ class IcebergMetadata:
 
     def promote_column(self, path: str, type: pa.DataType) -> None:
         self._edit(path, lambda siblings, name: [f.with_type(type) if f.name == name else f for f in siblings])
+        promoted = fields.find(self.schema, path)
+        parts = [part.widened(promoted) for part in self.spec.parts]
+        self.spec = self.specs[self.spec.id] = Spec(self.spec.id, tuple(parts))
 
     def _edit(self, path: str, change: Callable[[list[pa.Field], str], list[pa.Field]]) -> None:
         def edited(siblings: list[pa.Field], name: str, *rest: str) -> list[pa.Field]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
@@ -27,6 +27,10 @@ class PartitionField:
         name = self.source.name if kind == "identity" else f"{self.source.name}_{kind}"
         type = pa.date32() if kind == "day" else pa.int32() if kind in (*TIME_TRANSFORMS, "bucket") else None
         return fields.with_id(name, type or self.source.type, self.id)
+
+    def widened(self, promoted: pa.Field) -> "PartitionField":
+        is_source = fields.id_of(promoted) == fields.id_of(self.source)
+        return replace(self, source=self.source.with_type(promoted.type)) if is_source else self
 
     def to_json(self) -> dict[str, Any]:
         source_id = fields.id_of(self.source)

@@ -49,9 +49,13 @@ def live_rows(files: list[pa.Table], columns: Sequence[str]) -> pa.Table:
     return (rows if "_deleted" in columns else rows.filter(pc.invert(rows["_deleted"]))).select(columns)
 
 
+def texts(rows: pa.Table) -> list[str]:
+    """Comparing rows as text makes NaN equal NaN, and -0.0 differ from 0.0."""
+    return list(map(str, zip(*map(_values, rows.columns), strict=True)))
+
+
 def bag(rows: pa.Table) -> Counter[str]:
-    """The rows without their order. Comparing text makes NaN equal NaN, and -0.0 differ from 0.0."""
-    return Counter(map(str, zip(*map(_values, rows.columns), strict=True)))
+    return Counter(texts(rows))
 
 
 def _values(column: pa.ChunkedArray) -> Any:

@@ -56,3 +56,10 @@ def puffin_blobs(content: bytes) -> Any:
     assert content.startswith(PUFFIN_MAGIC) and content.endswith(PUFFIN_MAGIC)
     (length,) = struct.unpack("<I", content[-12:-8])
     return json.loads(content[-12 - length : -12])["blobs"]
+
+
+def by_path(masks: Any) -> dict[str, list[int]]:
+    """The positions in a result of `scanfleet masks`."""
+    positions = {row["path"]: decode(row["deletion_vector"]) for row in masks.to_pylist()}
+    assert [len(each) for each in positions.values()] == masks["cardinality"].to_pylist()
+    return positions
