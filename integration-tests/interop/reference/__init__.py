@@ -1,0 +1,1 @@
+"""Tables written by Spark and by Iceberg's Java library, and what those implementations read from them."""
