@@ -188,7 +188,7 @@ class IcebergMetadata:
             "timestamp-ms": timestamp,
             "manifest-list": self.uri_of(path),
             "schema-id": self.metadata["current-schema-id"],
-            "summary": {"operation": operation or _operation(added, removed)},
+            "summary": {"operation": operation or _operation(added, removed), **_totals(listed)},
             **({"parent-snapshot-id": parent.id} if parent else {}),
             **({"sequence-number": sequence} if self.version > 1 else {}),
         }
@@ -220,3 +220,11 @@ class IcebergMetadata:
 def _operation(added: Sequence[File], removed: set[File]) -> str:
     adds_data = [file.content == DATA for file in added]
     return "append" if all(adds_data) and not removed else "overwrite" if any(adds_data) else "delete"
+
+
+def _totals(listed: list[Manifest]) -> dict[str, str]:
+    files = {"total-data-files": 0, "total-delete-files": 0}
+    for record in (manifest.record for manifest in listed):
+        kind = "total-data-files" if record["content"] == DATA else "total-delete-files"
+        files[kind] += record["added_files_count"] + record["existing_files_count"]
+    return {name: str(count) for name, count in files.items()}
