@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from testkit import vectors
 from testkit.parquet import write_parquet
-from testkit.rows import ORDERS, as_table, commit_time_ms, live_rows
+from testkit.rows import ORDERS, as_table, commit_time_ms, live_rows, masks
 
 Z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
 TYPE_NAMES = {
@@ -248,9 +248,9 @@ class DeltaTable:
     def files(self, snapshot: int | None = None) -> list[DeltaFile]:
         return list(self._state(snapshot))
 
-    def masks(self, snapshot: int | None = None) -> dict[str, list[int]]:
-        """The deleted positions of each data file that has any."""
-        return {file.uri: sorted(logical.deleted) for file, logical in self._state(snapshot).items() if logical.deleted}
+    def masks(self, snapshot: int | None = None, condition: pc.Expression | None = None) -> dict[str, list[int]]:
+        files = {file.action["path"]: self._physical_rows(logical) for file, logical in self._state(snapshot).items()}
+        return masks(files, condition)
 
     def rows(self, snapshot: int | None = None, columns: Sequence[str] | None = None) -> pa.Table:
         """What a scan must return, in no particular order."""

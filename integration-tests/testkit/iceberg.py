@@ -14,7 +14,7 @@ from testkit.iceberg_model import DATA, EQUALITY_DELETES, LINEAGE, POSITION_DELE
 from testkit.manifests import write_avro
 from testkit.parquet import column_chunks, write_parquet
 from testkit.partitions import Spec
-from testkit.rows import as_table, live_rows
+from testkit.rows import as_table, live_rows, masks
 
 POSITIONS = pa.schema(
     [fields.with_id("file_path", pa.string(), 2147483546, False), fields.with_id("pos", pa.int64(), 2147483545, False)]
@@ -153,10 +153,10 @@ class IcebergTable(IcebergMetadata):
     def files(self, content: int = DATA, snapshot: int | None = None) -> list[File]:
         return [entry.file for entry in self._snapshot(snapshot).of_kind(content)]
 
-    def masks(self, snapshot: int | None = None) -> dict[str, list[int]]:
-        """The deleted positions of each data file that has any."""
+    def masks(self, snapshot: int | None = None, condition: pc.Expression | None = None) -> dict[str, list[int]]:
         state = self._snapshot(snapshot)
-        return {data.file.uri: sorted(deleted) for data in state.of_kind(DATA) if (deleted := state.deleted(data))}
+        files = {data.file.uri: state.physical_rows(data, state.schema) for data in state.of_kind(DATA)}
+        return masks(files, condition)
 
     def rows(
         self, snapshot: int | None = None, columns: Sequence[str] | None = None, schema: pa.Schema | None = None

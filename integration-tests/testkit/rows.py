@@ -49,6 +49,12 @@ def live_rows(files: list[pa.Table], columns: Sequence[str]) -> pa.Table:
     return (rows if "_deleted" in columns else rows.filter(pc.invert(rows["_deleted"]))).select(columns)
 
 
+def masks(files: dict[str, pa.Table], condition: pc.Expression | None) -> dict[str, list[int]]:
+    """The positions that are deleted or meet the condition, for each file that has any."""
+    wanted = pc.field("_deleted") if condition is None else pc.field("_deleted") | condition
+    return {path: positions for path, rows in files.items() if (positions := rows.filter(wanted)["_pos"].to_pylist())}
+
+
 def texts(rows: pa.Table) -> list[str]:
     """Comparing rows as text makes NaN equal NaN, and -0.0 differ from 0.0."""
     return list(map(str, zip(*map(_values, rows.columns), strict=True)))
