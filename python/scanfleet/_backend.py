@@ -28,7 +28,10 @@ class Local(NamedTuple):
 
     def locate(self, table: str) -> str:
         """Makes a path absolute, since the scan may be read later or in another working directory."""
-        return os.path.abspath(table) if not os.path.isabs(table) and os.path.exists(table) else table
+        may_be_in_a_catalog = "/" not in table and table.count(".") >= 2
+        if may_be_in_a_catalog or os.path.isabs(table) or not os.path.exists(table):
+            return table
+        return os.path.abspath(table)
 
     def __repr__(self) -> str:
         return "in process"

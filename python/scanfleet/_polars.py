@@ -15,12 +15,10 @@ from scanfleet.errors import LimitError
 if TYPE_CHECKING:
     from scanfleet._scan import Scan
 
-_CHANGE_COLUMNS = ("_change_type", "_commit_snapshot_id")
-
 
 def data_frame(batches: pa.RecordBatchReader) -> pl.DataFrame:
     """Converts each batch as it comes, while the scan's threads decode the next ones."""
-    frames = [_converted(batch) for batch in batches]
+    frames = [pl.DataFrame(batch) for batch in batches]
     return pl.concat(frames, rechunk=False) if frames else _empty(batches.schema)
 
 
@@ -31,7 +29,7 @@ def lazy_frame(scan: Scan) -> pl.LazyFrame:
         narrowed = _push_down(scan, columns, predicate, limit)
         for batch in narrowed.to_batches():
             scan._latest_reader = narrowed._latest_reader
-            frame = _converted(batch)
+            frame = pl.DataFrame(batch)
             # Only a part of the predicate may have been pushed down.
             frame = frame if predicate is None else frame.filter(predicate)
             yield frame.select(frame[name] for name in columns) if columns else frame
@@ -49,8 +47,7 @@ def _push_down(scan: Scan, columns: list[str] | None, predicate: pl.Expr | None,
     if columns:
         # Selecting `_deleted` is what brings the deleted rows in, so it has to stay.
         needed = {*columns, *(predicate.meta.root_names() if predicate is not None else ()), "_deleted"}
-        kept = [source for name, source in sources.items() if name in needed]
-        changes["columns"] = kept or list(sources.values())[:1]
+        changes["columns"] = [source for name, source in sources.items() if name in needed]
     if limit is not None:
         changes["limit"] = min(limit, request.get("limit", limit))
 
@@ -68,11 +65,9 @@ def _push_down(scan: Scan, columns: list[str] | None, predicate: pl.Expr | None,
 
 
 def _sources(scan: Scan) -> dict[str, str]:
-    """For each column that comes from the table, the name that selects it."""
-    names = scan.schema.names
-    if "changes_from" in scan._request:
-        names = names[: -len(_CHANGE_COLUMNS)]
-    return dict(zip(names, scan._request.get("columns", names), strict=True))
+    """For each column, the name that selects it. A scan of changes has more columns than it asked for."""
+    names, requested = scan.schema.names, scan._request.get("columns", [])
+    return dict(zip(names, [*requested, *names[len(requested) :]], strict=True))
 
 
 def _is_plain(name: str, request: dict[str, object]) -> bool:
@@ -80,9 +75,5 @@ def _is_plain(name: str, request: dict[str, object]) -> bool:
     return "columns" not in request or "." not in name
 
 
-def _converted(batch: pa.RecordBatch) -> pl.DataFrame:
-    return pl.DataFrame(batch)
-
-
 def _empty(schema: pa.Schema) -> pl.DataFrame:
-    return _converted(pa.RecordBatch.from_pylist([], schema))
+    return pl.DataFrame(pa.RecordBatch.from_pylist([], schema))

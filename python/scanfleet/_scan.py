@@ -233,8 +233,7 @@ class Masks(Scan):
         import pyarrow as pa
 
         request = self._json(pin=self._pinned().token)
-        self._latest_reader = reader = self._backend.session().write_masks(request, os.fspath(directory))
-        return pa.Table.from_batches(batches(reader), pa.schema(reader))
+        return pa.table(self._backend.session().write_masks(request, os.fspath(directory)))
 
 
 def _without_none(request: Request) -> Request:
