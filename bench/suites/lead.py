@@ -30,12 +30,13 @@ TOO_QUICK = 0.05  # Seconds. Below this a single ratio is noise: scanfleet need 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", type=Path, help="the JSON file that `compare` saved")
+    parser.add_argument("results", type=Path, nargs="+", help="JSON files that `compare` saved")
     parser.add_argument("reader")
 
 
 def run(args: argparse.Namespace) -> None:
-    sys.exit(0 if holds(json.loads(args.results.read_text())["results"], args.reader) else 1)
+    runs = [run for path in args.results for run in json.loads(path.read_text())["results"]]
+    sys.exit(0 if holds(runs, args.reader) else 1)
 
 
 def holds(runs: list[Json], reader: str) -> bool:
