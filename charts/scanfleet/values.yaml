@@ -113,7 +113,7 @@ worker:
       cpuPerWorker: 1500m
     keda:
       prometheusUrl: ""
-      backlogPerWorker: 16
+      backlogPerWorker: 64
       # The name of a TriggerAuthentication, if Prometheus needs one.
       authenticationRef: ""
 

@@ -36,7 +36,7 @@ groups:
       - alert: ScanfleetBacklog
         expr: |
           sum by (namespace, fleet) (avg_over_time(scanfleet_backlog_tasks{fleet!=""}[5m]))
-            > 32 * max by (namespace, fleet) (scanfleet_workers{fleet!=""})
+            > 256 * max by (namespace, fleet) (scanfleet_workers{fleet!=""})
         for: 15m
         labels: {severity: warning}
         annotations:

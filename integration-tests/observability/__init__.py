@@ -1,0 +1,1 @@
+"""Tests of metrics, alerts, logs, traces and the status page."""
