@@ -1,0 +1,44 @@
+//! How far a stream runs ahead of its reader.
+
+/// Bytes read and bytes decoded, for each thread of the fleet.
+const BYTES_PER_THREAD: u64 = 64 << 20;
+const MOST_RUNS_PER_THREAD: usize = 32;
+const MOST_RUNS: usize = 1024;
+
+pub struct Window {
+    tasks: usize,
+    has_limit: bool,
+    /// A moving average over the assignments that have ended. Absent before the first.
+    bytes_per_run: Option<u64>,
+}
+
+impl Window {
+    pub fn new(has_limit: bool) -> Self {
+        Self { tasks: 1, has_limit, bytes_per_run: None }
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.tasks
+    }
+
+    /// The reader took an output. With a limit it may want nothing more, so that alone earns nothing.
+    pub fn read(&mut self, has_rows: bool) {
+        if !self.has_limit {
+            self.tasks = self.tasks.saturating_mul(if has_rows { 2 } else { 4 });
+        }
+    }
+
+    pub fn ended(&mut self, bytes: u64) {
+        self.tasks = self.tasks.saturating_mul(2);
+        // Quick to rise and slow to fall, since rising is what memory depends on.
+        self.bytes_per_run = Some(self.bytes_per_run.map_or(bytes, |usual| bytes.max((usual * 3 + bytes) / 4)));
+    }
+
+    /// How many more tasks may start. A selective scan reads little of each file, so it has more in flight.
+    pub fn room(&self, tasks_running: usize, runs: usize, threads: usize) -> u32 {
+        let by_bytes =
+            self.bytes_per_run.map_or(0, |bytes| (BYTES_PER_THREAD * threads as u64 / bytes.max(1)) as usize);
+        let most_runs = by_bytes.clamp(threads + 1, (threads + 1) * MOST_RUNS_PER_THREAD).min(MOST_RUNS);
+        if runs >= most_runs { 0 } else { self.tasks.saturating_sub(tasks_running).min(u32::MAX as usize) as u32 }
+    }
+}
