@@ -12,6 +12,7 @@ import json
 import random
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import scanfleet
 from interop.reference import rows
@@ -23,6 +24,11 @@ from interop.reference.values import scanfleet_literal
 def right_rows(view):
     """The live rows. Delta has no model, since it has no equality deletes."""
     return next((view[name]["rows"] for name in ("model", "spark", "java") if "rows" in view.get(name, {})), None)
+
+
+def with_decoded_paths(live, table):
+    """Spark spells a Delta file as a URI. scanfleet decodes it, and spells the table's directory as it was given."""
+    return [row | {"_file": unquote(row["_file"]).replace(f"file:{table}/", f"{table}/")} for row in live]
 
 
 def answer(query, live):
@@ -61,6 +67,8 @@ class Comparison:
                 self.query(table, view["select"], flagged, flagged["rows"])
         for query in view["queries"]:
             self.judge_reference("spark queries", query, answer(query, live))
+        if "model" not in view:
+            live = with_decoded_paths(live, table)
 
         queries = [
             full,

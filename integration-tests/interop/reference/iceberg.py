@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 
 from interop.reference.history import JAVA_ERRORS, History, first_line
 from interop.reference.values import (
@@ -191,7 +192,9 @@ class JavaHistory(History):
         parent, _ = rng.choice([((), None), *self.columns(lambda column: family(column["type"]) == "struct")])
         type_ = random_type(rng, self.primitives(), depth=len(parent))
         has_default = self.version == 3 and is_comparable(type_) and rng.random() < 0.7
-        default = rng.choice(pool(type_)[1:-1] or [True]) if has_default else None
+        # Iceberg writes a default of NaN or infinity, and then cannot read the metadata.
+        finite = [v for v in pool(type_) if not isinstance(v, float) or math.isfinite(v)] if has_default else [None]
+        default = rng.choice(finite)
         return self.add(parent, f"a{next(self.fresh)}", type_, default)
 
     def add(self, parent, name, type_, default=None):
@@ -246,7 +249,9 @@ class JavaHistory(History):
                 self.seen.add(snapshot)
                 self.view({"snapshot": snapshot}, snapshot, self.schema())
         head = {"snapshot": self.table.head(self.branch)}
-        self.live = next((view["model"].get("rows", []) for view in self.views if view["select"] == head), [])
+        live = next((view["model"].get("rows", []) for view in self.views if view["select"] == head), [])
+        # Files have random names, which must not steer the history.
+        self.live = sorted(live, key=lambda row: json.dumps([row[name] for name in row if not name.startswith("_")]))
 
     def finish(self):
         if self.seen:

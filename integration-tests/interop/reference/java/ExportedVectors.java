@@ -71,7 +71,7 @@ public final class ExportedVectors {
   public static void commitToDelta(SparkSession spark, String location, String descriptors) throws IOException {
     var transaction = DeltaLog.forTable(spark, location).startTransaction(Option.empty(), Option.empty());
     Map<String, AddFile> files = new HashMap<>();
-    CollectionConverters.asJava(transaction.filterFiles()).forEach(file -> files.put(file.path(), file));
+    transaction.snapshot().allFiles().collectAsList().forEach(file -> files.put(file.path(), file));
     List<Action> actions = new ArrayList<>();
     for (JsonNode vector : Values.parse(descriptors)) {
       var descriptor =
