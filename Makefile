@@ -62,10 +62,11 @@ build-tools:
 	scripts/ensure-tool cargo cc protoc
 
 test-tools: $(VENV)/tests .tools/jars/rest-catalog/fetched
-	scripts/ensure-tool azurite-blob etcd etcdctl grpcurl java javac minio openssl promtool chromium
+	scripts/ensure-tool azurite-blob etcd grpcurl java javac minio openssl promtool chromium
 
 interop-tools: $(VENV)/interop .tools/jars/flight-sql-jdbc/fetched
 	scripts/ensure-tool java javac
+	cd integration-tests && ../scripts/retry python -c 'from interop.reference.jars import SHA256, fetch; [*map(fetch, SHA256)]'
 
 # One environment, filled in layers, so that the demo does not wait for Spark. mypy needs every layer's types.
 $(VENV)/kit: $(KIT_REQUIREMENTS) | $(VENV)/bin/pip
