@@ -19,12 +19,12 @@ def connected(members):
     return [member.metrics()["scanfleet_etcd_connected"] for member in members]
 
 
-@pytest.mark.parametrize("as_job", [False, True], ids=["scan", "job"])
-def test_scans_go_on_while_etcd_is_down(start, begin, own_etcd, mixed, s3, as_job):
+@pytest.mark.parametrize("kind", ["scan", "job", "direct job"])
+def test_scans_go_on_while_etcd_is_down(start, begin, own_etcd, mixed, s3, kind):
     fleet = start(etcd=own_etcd, workers=1, lease_ttl="2s", http_listen="127.0.0.1:0")
     members, held = [*fleet.coordinators, *fleet.workers.values()], s3.hold(mixed.middle)
-    job = submit(fleet.cli, mixed)
-    scan = begin(fleet.cli, *(["jobs", "fetch", job] if as_job else ["scan", mixed]))
+    job = submit(fleet.cli, mixed, direct=kind == "direct job")
+    scan = begin(fleet.cli, *(["scan", mixed] if kind == "scan" else ["jobs", "fetch", job]))
     held.wait()
     own_etcd.stop()
     wait_until(lambda: not any(connected(members)), "every member to miss etcd")

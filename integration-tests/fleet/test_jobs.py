@@ -110,9 +110,9 @@ def test_a_jobs_record_is_small_and_expires(fleet, grouped):
     def stored():
         return [value for key, value in fleet.etcd.contents(fleet.prefix).items() if job in key]
 
-    job = submit(fleet.cli, grouped, ttl="4s")
+    job = submit(fleet.cli, grouped, ttl="5s")
     assert 0 < sum(map(len, stored())) < 500
-    fleet.cli.read("jobs", "fetch", job)
+    fleet.cli.output("jobs", "cancel", job)  # This adds a key, which must expire too.
     wait_until(lambda: not stored(), "the job to expire")
     assert job in fleet.cli.error("jobs", "fetch", job)
     assert job not in [listed["id"] for listed in fleet.cli.lines("jobs", "list")]

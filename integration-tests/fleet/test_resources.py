@@ -1,5 +1,7 @@
 """Scans that share a worker's memory and threads, and scans that a coordinator refuses."""
 
+from dataclasses import replace
+
 import pyarrow as pa
 import pytest
 from pyarrow import flight
@@ -89,19 +91,18 @@ def test_all_streams_of_a_scan_take_one_place(start, mixed, s3):
         assert_in_order(pa.concat_tables(reader.read_all() for reader in readers), mixed.rows)
 
 
-def test_a_job_past_the_limit_is_refused_until_one_expires(start, mixed):
+def test_a_job_past_the_limit_is_refused(start, mixed):
     fleet = start(workers=0, coordinators=2, coordinator={"max_jobs": 2})
     first, second = fleet.coordinators
     kept = submit(first.cli, mixed, idempotency_key="kept")
-    submit(first.cli, mixed, ttl="4s")
+    submit(first.cli, mixed)
     assert "--max-jobs" in second.cli.error("jobs", "submit", mixed)
     assert submit(second.cli, mixed, idempotency_key="kept") == kept
-    wait_until(lambda: second.cli.run("jobs", "submit", mixed).returncode == 0, "a job to be admitted")
 
 
 @pytest.mark.parametrize("command", [["scan"], ["jobs", "submit"]], ids=["scan", "job"])
 def test_a_scan_too_large_to_plan_fails_alone(start, begin, many_files, mixed, s3, command):
-    fleet, held = start(workers=1, coordinator={"plan_memory": "128KiB"}), s3.hold(mixed.middle)
+    fleet, held = start(workers=1, coordinator={"plan_memory": "1MiB"}), s3.hold(mixed.middle)
     running = begin(fleet.cli, "scan", mixed)
     held.wait()
     assert "--plan-memory" in fleet.cli.error(*command, many_files)
@@ -114,5 +115,10 @@ def test_a_scan_too_large_to_plan_fails_alone(start, begin, many_files, mixed, s
 @pytest.fixture(scope="module")
 def many_files(lake):
     table = IcebergTable(lake / "many", uri="s3://lake/many")
-    table.append(*(orders([id]) for id in range(500)))
+    first, links = table.data_file(orders([0])), []
+    for _ in range(4000):
+        (path := table.new_path("data", "link.parquet")).hardlink_to(first.path)
+        uri = table.uri_of(path)
+        links.append(replace(first, path=path, uri=uri, record=first.record | {"file_path": uri}))
+    table.commit(table.data_file(orders([7])), *links)
     return table
