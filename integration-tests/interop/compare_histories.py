@@ -23,7 +23,10 @@ from interop.reference.values import scanfleet_literal
 
 def right_rows(view):
     """The live rows. Delta has no model, since it has no equality deletes."""
-    return next((view[name]["rows"] for name in ("model", "spark", "java") if "rows" in view.get(name, {})), None)
+    live = view.get("model", view.get("spark")).get("rows")
+    # A file from before version 3 has no lineage, but Iceberg's Avro reader gives it a sequence number.
+    no_lineage = {"_last_updated_sequence_number": None}
+    return live and [row | no_lineage if row.get("_row_id", 0) is None else row for row in live]
 
 
 def with_decoded_paths(live, table):

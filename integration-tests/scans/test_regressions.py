@@ -47,3 +47,11 @@ def test_a_field_added_to_a_struct_that_starts_with_a_map(cli, tmp_path):
     table.add_column("s.added", pa.int32(), default=7)
 
     assert values(cli, table, "s.added") == [7, None]
+
+
+def test_a_uuid_partition_value_is_a_uuid(cli, tmp_path):
+    key = uuid.UUID(int=7)
+    table = IcebergTable(tmp_path / "t", pa.schema([("key", pa.uuid())]), partition_by=["key"])
+    table.append({"key": [key.bytes]})
+
+    assert values(cli, table, "_partition") == [{"key": key}]
