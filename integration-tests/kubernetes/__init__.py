@@ -1,0 +1,1 @@
+"""Tests of the Helm chart: rendered, and installed on the cluster that KUBE_CONTEXT names."""
