@@ -199,11 +199,19 @@ def test_a_selected_field_of_a_struct(awkward):
     assert len(check(scan, lambda rows: rows.filter(col(scan.schema.names[0]) > 1).select("small"))) > 0
 
 
+def test_a_uuid_inside_a_struct(tmp_path):
+    table = IcebergTable(
+        tmp_path / "table", pa.schema([("id", pa.int64()), ("owner", pa.struct([("key", pa.uuid())]))])
+    )
+    scan = scanfleet.scan(table.path)
+    assert check(scan, lambda rows: rows.filter(col("id") == 1)).columns == ["id", "owner"]
+
+
 def test_changes_and_masks(table, server):
     client = scanfleet.connect(server.url)
     changes = client.changes(table.path, next(iter(table.snapshots)))
     inserted = check(changes, lambda rows: rows.filter(col("_change_type") == "insert", col("id") < 100).select("id"))
-    assert len(inserted) == 10
+    assert len(inserted) == changes.stats.rows == 10
     check(changes, lambda rows: rows.select("_change_type"))
     assert len(check(client.masks(table.path), lambda rows: rows.filter(col("cardinality") > 5).select("path"))) > 0
 

@@ -77,3 +77,10 @@ def batches(reader: Reader) -> Iterator[pa.RecordBatch]:
             yield pa.record_batch(batch)
     finally:
         reader.close()
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    """pyarrow's own `empty_table` fails on an extension type, such as a UUID, inside a struct."""
+    import pyarrow as pa
+
+    return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)

@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
+from scanfleet._backend import empty_batch
 from scanfleet._polars_filter import to_sql
 from scanfleet.errors import LimitError
 
@@ -76,4 +77,4 @@ def _is_plain(name: str, request: dict[str, object]) -> bool:
 
 
 def _empty(schema: pa.Schema) -> pl.DataFrame:
-    return pl.DataFrame(pa.RecordBatch.from_pylist([], schema))
+    return pl.DataFrame(empty_batch(schema))

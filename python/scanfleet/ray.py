@@ -12,6 +12,7 @@ import pyarrow as pa
 from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
 
+from scanfleet._backend import empty_batch
 from scanfleet._scan import Scan
 from scanfleet._shard import MAX_SHARDS, Shard
 
@@ -53,4 +54,4 @@ def _blocks(shard: Shard, schema: pa.Schema) -> Iterator[pa.Table]:
             empty = False
             yield pa.Table.from_batches([batch])
     if empty:  # Ray learns a result's columns from its blocks.
-        yield schema.empty_table()
+        yield pa.Table.from_batches([empty_batch(schema)])
