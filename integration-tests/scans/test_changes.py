@@ -68,7 +68,7 @@ def test_a_compaction_yields_nothing_and_later_deletes_find_the_moved_rows(any_t
     any_table.compact()
     assert changes(any_table, start) == []
     (compacted,) = any_table.files()
-    deleted = any_table.delete({compacted: [0]})
+    deleted = any_table.delete({compacted: [compacted.rows["id"].to_pylist().index(1)]})
     assert changes(any_table, start) == [(deleted, "delete", 1)]
 
 

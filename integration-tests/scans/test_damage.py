@@ -85,8 +85,10 @@ class Sweep:
     def check(self, path, damage, content):
         outcome = self.scan(path, content)
         role = next((role for part, role in ROLES.items() if part in path.name), "")
+        # A checkpoint may have any of several names, so only the hint that promises it can be blamed for its absence.
+        name = "_last_checkpoint" if ".checkpoint." in path.name and not content else path.name
         if isinstance(outcome, Exception):
-            if path.name not in str(outcome) or role not in str(outcome):
+            if name not in str(outcome) or role not in str(outcome):
                 self.faults.append(f"{path.name} {damage}: {outcome}")
         elif outcome != self.expected:
             self.faults.append(f"{path.name} {damage}: wrong rows")
@@ -113,7 +115,8 @@ def test_a_missing_or_empty_file(sweep):
         if not (isinstance(sweep.table, DeltaTable) and path == sweep.table.log_path(4)):
             sweep.check(path, "missing", None)
         sweep.check(path, "empty", b"")
-    assert sweep.faults == [] and sweep.refused >= len(sweep.files)
+    assert not sweep.faults, "\n".join(sweep.faults)
+    assert sweep.refused >= len(sweep.files)
 
 
 def test_a_truncated_file(sweep):
@@ -126,7 +129,8 @@ def test_a_truncated_file(sweep):
             lengths |= {at + AVRO_SYNC_BYTES for at in range(len(content)) if content.startswith(sync, at)}
         for length in sorted(lengths & set(range(1, len(content)))):
             sweep.check(path, f"cut to {length} of {len(content)} bytes", content[:length])
-    assert sweep.faults == [] and sweep.refused >= len(sweep.files)
+    assert not sweep.faults, "\n".join(sweep.faults)
+    assert sweep.refused >= len(sweep.files)
 
 
 def test_a_manifest_that_lost_its_last_block_and_has_entries_of_removed_files(table, cli):
@@ -143,14 +147,16 @@ def test_any_altered_byte_of_a_deletion_vector_file(sweep):
         content = path.read_bytes()
         for at in range(min(len(content), 90)):
             sweep.check(path, f"altered at {at}", flipped(content, at, 1 << at % 8))
-    assert sweep.faults == [] and sweep.refused > 40
+    assert not sweep.faults, "\n".join(sweep.faults)
+    assert sweep.refused > 40
 
 
 def test_an_altered_parquet_page_that_has_a_checksum(sweep):
     for path in (path for path in sweep.files if path.suffix == ".parquet" and "checkpoint" not in path.name):
         for chunk in column_chunks(path).values():
             sweep.check(path, f"altered at {chunk[-1]}", flipped(path.read_bytes(), chunk[-1], 1))
-    assert sweep.faults == [] and sweep.refused > 10
+    assert not sweep.faults, "\n".join(sweep.faults)
+    assert sweep.refused > 10
 
 
 def test_altered_bytes_without_a_checksum_never_crash_or_hang_the_server(sweep):

@@ -1,15 +1,17 @@
 """Up to each stated limit a request works. Past it comes a clear refusal, from a server whose memory is capped."""
 
-import gzip
+import io
 import json
+from dataclasses import replace
 from functools import reduce
 
+import fastavro
 import pyarrow as pa
 import pytest
 from pyarrow import flight
 
 import scanfleet
-from scanfleet.errors import LimitError, ScanfleetError
+from scanfleet.errors import InvalidError, LimitError, ScanfleetError
 from scans.capped import CappedServer
 from testkit import IcebergTable, assert_same_rows, orders
 from testkit.parquet import write_parquet
@@ -81,7 +83,7 @@ def test_a_filter_beyond_a_limit_is_refused_with_the_limit(table, client, name):
     ids=lambda where: where[:16],
 )
 def test_a_long_chain_of_what_is_not_supported_is_refused(table, client, where):
-    with pytest.raises((scanfleet.errors.InvalidError, LimitError)):
+    with pytest.raises((InvalidError, LimitError)):
         client.scan(table.path, filter=where).count()
 
 
@@ -115,18 +117,27 @@ def test_a_scan_beyond_max_scans_is_refused_until_one_ends(on_s3, s3, serve):
 
 
 def test_a_plan_beyond_plan_memory_fails_alone(tmp_path, table, serve):
-    large = IcebergTable(tmp_path / "large", partition_by=["id"])
-    large.append(orders(range(400)))
-    server = serve(plan_memory="64KiB")
+    large = IcebergTable(tmp_path / "large")
+    data = large.data_file({"id": [0]})
+    large.commit(*(replace(data, record=data.record | {"file_path": f"{data.uri}.{n}"}) for n in range(4000)))
+    server = serve(plan_memory="1MiB")
     assert "--plan-memory" in server.cli.error("scan", large)
     assert len(server.cli.scan(table).rows) == 10
 
 
-def test_metadata_that_decompresses_to_more_than_1_gib_is_refused(table, client):
-    path = table.path / "metadata" / "bomb.gz.metadata.json"
-    path.write_bytes(gzip.compress(b" " * (64 << 20)) * 64)
-    with pytest.raises(LimitError, match=r"bomb\.gz\.metadata\.json.*1073741824"):
-        client.scan(path).count()
+def test_a_manifest_that_decompresses_to_more_than_1_gib_is_refused(table, client):
+    (manifest,), sync, content = table.head().manifests, bytes(16), io.BytesIO()
+    # An Avro container with one block of 16 GiB of zeros.
+    header = {"avro.schema": b'"long"', "avro.codec": b"zstandard"}
+    block = pa.compress(bytes(64 << 20), "zstd", asbytes=True) * 256
+    content.write(b"Obj\x01")
+    fastavro.schemaless_writer(content, {"type": "map", "values": "bytes"}, header)
+    content.write(sync)
+    fastavro.schemaless_writer(content, "long", 1)
+    fastavro.schemaless_writer(content, "bytes", block)
+    manifest.path.write_bytes(content.getvalue() + sync)
+    with pytest.raises(LimitError, match=f"{manifest.path.name}.*1073741824"):
+        client.scan(table.path).count()
 
 
 def test_a_manifest_of_more_than_1_gib_is_refused_unread(table, client):
