@@ -117,6 +117,8 @@ def test_manifests_of_other_partitions_are_not_read(on_s3, s3, s3_cli):
 
 
 MOMENT = datetime(1969, 12, 31, 23, 30, tzinfo=UTC)
+# Old writers put a time before 1970 one partition too late, so that neighbour cannot be pruned.
+STEPS = (0, 2, 3)
 
 
 @pytest.mark.parametrize(
@@ -131,10 +133,10 @@ MOMENT = datetime(1969, 12, 31, 23, 30, tzinfo=UTC)
         ("truncate[10]", pa.int64(), [-1, 0, 19]),
         ("truncate[2]", pa.string(), ["aéz", "ab", "b"]),
         ("truncate[50]", pa.decimal128(9, 2), [Decimal("-0.01"), Decimal("0.49"), Decimal("0.50")]),
-        ("hour", pa.timestamp("us", "UTC"), [MOMENT + timedelta(hours=n) for n in range(3)]),
-        ("day", pa.timestamp("us", "UTC"), [MOMENT + timedelta(days=n) for n in range(3)]),
-        ("month", pa.date32(), [MOMENT.date() + timedelta(days=31 * n) for n in range(3)]),
-        ("year", pa.date32(), [MOMENT.date() + timedelta(days=365 * n) for n in range(3)]),
+        ("hour", pa.timestamp("us", "UTC"), [MOMENT + timedelta(hours=n) for n in STEPS]),
+        ("day", pa.timestamp("us", "UTC"), [MOMENT + timedelta(days=n) for n in STEPS]),
+        ("month", pa.date32(), [MOMENT.date() + timedelta(days=31 * n) for n in STEPS]),
+        ("year", pa.date32(), [MOMENT.date() + timedelta(days=365 * n) for n in STEPS]),
     ],
     ids=lambda value: "" if isinstance(value, list) else str(value),
 )
