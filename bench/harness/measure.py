@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import select
 import subprocess
 import sys
+import tempfile
 import time
 
 import psutil
@@ -53,7 +55,11 @@ def measure(
     command = [sys.executable, "-m", "bench.readers.probe", reader, str(table.root), query, mode]
     command += [proxy.endpoint] if proxy else []
     stderr = None if args.verbose else subprocess.DEVNULL
-    with process(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, bufsize=0) as probe:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr, "bufsize": 0}
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,  # A probe is killed, and tidies nothing.
+        process(command, env=os.environ | {"TMPDIR": scratch}, **pipes) as probe,
+    ):
         assert probe.stdin
         run = reply(probe, max(args.timeout, SET_UP_TIMEOUT), args.max_rss_gb)
         if proxy:

@@ -29,6 +29,7 @@ public class JdbcScan {
                 switch (names[i]) {
                     case "id" -> ids += result.getLong(i + 1);
                     case "amount" -> cents += Math.round(result.getDouble(i + 1) * 100);
+                    case "ts" -> result.getTimestamp(i + 1); // The driver has no getObject for a time with a zone.
                     default -> result.getObject(i + 1);
                 }
             }

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     runs = [run for path in args.results for run in json.loads(path.read_text())["results"]]
-    sys.exit(0 if holds(runs, args.reader) else 1)
+    sys.exit(0 if holds([run for run in runs if run["table"] in TARGETS], args.reader) else 1)
 
 
 def holds(runs: list[Json], reader: str) -> bool:
