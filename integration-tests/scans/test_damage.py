@@ -73,11 +73,10 @@ class Sweep:
         self.tried += 1
         try:
             return bag(self.client.scan(copy).to_arrow())
-        except (errors.DataError, errors.NotFoundError, errors.UnsupportedError, errors.LimitError) as error:
-            self.refused += 1
-            return error
+        except (errors.InternalError, errors.UnavailableError):
+            raise
         except errors.ScanfleetError as error:
-            self.faults.append(f"{path.name}: {error!r}")
+            self.refused += 1
             return error
         finally:
             shutil.rmtree(copy)

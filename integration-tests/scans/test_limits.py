@@ -4,6 +4,7 @@ import io
 import json
 from dataclasses import replace
 from functools import reduce
+from random import Random
 
 import fastavro
 import pyarrow as pa
@@ -116,6 +117,18 @@ def test_a_scan_beyond_max_scans_is_refused_until_one_ends(on_s3, s3, serve):
     assert server.cli.count(table) == 3
 
 
+def test_jobs_are_limited_in_number_size_and_life(table, serve):
+    server = serve(max_jobs=1)
+    assert f"{30 * 24 * 3600} seconds" in server.cli.error("jobs", "submit", table, ttl="31days")
+    # A filter this long, repeated in each stream's ticket, is kept in a job.
+    where = f"note <> '{Random(0).randbytes(1_200_000).hex()}'"
+    table.append(orders([10]))
+    with pytest.raises(LimitError, match=str(1 << 20)):
+        scanfleet.connect(server.url).scan(table.path, filter=where, streams=2).to_arrow()
+    server.cli.output("jobs", "submit", table)
+    assert "--max-jobs" in server.cli.error("jobs", "submit", table)
+
+
 def test_a_plan_beyond_plan_memory_fails_alone(tmp_path, table, serve):
     large = IcebergTable(tmp_path / "large")
     data = large.data_file({"id": [0]})
@@ -183,5 +196,7 @@ def test_more_deleted_keys_than_fit_in_memory_give_the_same_rows(tmp_path, cli):
     notes = [f"{id:0400}" for id in range(count)]
     table.append({"id": range(count), "note": notes})
     table.commit(*(table.equality_deletes({"note": notes[part + 1 :: 10]}) for part in range(9)))
-    ids = cli.scan(table, columns=["id"], memory="16MiB").rows["id"].to_pylist()
-    assert ids == list(range(0, count, 10))
+    result = cli.scan(table, columns=["id"], memory="16MiB")
+    assert result.rows["id"].to_pylist() == list(range(0, count, 10))
+    # Each pass reads the data file's keys again.
+    assert result.stats["data_bytes_read"] > 2 * table.files()[0].path.stat().st_size

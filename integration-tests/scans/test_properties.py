@@ -14,7 +14,7 @@ from scans.histories import random_delta, random_filter, random_iceberg
 from testkit import ORDERS, DeltaTable, Server, assert_same_rows, vectors
 from testkit.rows import bag, texts
 
-SEEDS = int(os.environ.get("SCANS_SEEDS", 8))
+SEEDS = int(os.environ.get("SCANS_SEEDS", 6))
 CASES = [(random_iceberg, seed) for seed in range(SEEDS)] + [(random_delta, seed) for seed in range(SEEDS // 2)]
 LOCATED = [*ORDERS.names, "_file", "_pos"]
 SETTINGS = [

@@ -3,8 +3,11 @@
 The tables of integration-tests/interop, which found most of them, need a JVM. These do not.
 """
 
+import io
+import json
 import uuid
 
+import fastavro
 import pyarrow as pa
 import pytest
 
@@ -55,3 +58,38 @@ def test_a_uuid_partition_value_is_a_uuid(cli, tmp_path):
     table.append({"key": [key.bytes]})
 
     assert values(cli, table, "_partition") == [{"key": key}]
+
+
+def prefix_fixed_values_with_their_length(manifest):
+    """Iceberg's Java library writes a `fixed` partition value as Avro's `bytes`, under a schema that says `fixed`."""
+    with manifest.open("rb") as file:
+        reader = fastavro.reader(file)
+        entries = list(reader)
+    declared = reader.metadata["avro.schema"].encode()
+    as_bytes = declared.replace(b'"fixed"', b'"bytes"')
+    assert as_bytes != declared
+    block = io.BytesIO()
+    for entry in entries:
+        fastavro.schemaless_writer(block, json.loads(as_bytes), entry)
+
+    metadata = {key: text.encode() for key, text in reader.metadata.items()} | {"avro.codec": b"null"}
+    sync = bytes(16)
+    with manifest.open("wb") as file:
+        file.write(b"Obj\x01")
+        fastavro.schemaless_writer(file, {"type": "map", "values": "bytes"}, metadata)
+        file.write(sync)
+        fastavro.schemaless_writer(file, "long", len(entries))
+        fastavro.schemaless_writer(file, "bytes", block.getvalue())
+        file.write(sync)
+
+
+@pytest.mark.parametrize("prefixed", [False, True])
+def test_a_fixed_partition_value_is_read_with_or_without_javas_length_prefix(cli, tmp_path, prefixed):
+    codes = [b"\x00\x01\x02", b"\x06\x00\x00", b"\xff\xff\xff"]  # The second starts as a length of 3 does.
+    table = IcebergTable(tmp_path / "t", pa.schema([("code", pa.binary(3))]), partition_by=["code"])
+    table.append({"code": codes})
+    if prefixed:
+        prefix_fixed_values_with_their_length(table.head().manifests[0].path)
+
+    assert values(cli, table, "_partition") == [{"code": code} for code in codes]
+    assert values(cli, table, "code", where="code = X'ffffff'") == codes[2:]
