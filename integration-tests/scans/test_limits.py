@@ -122,7 +122,7 @@ def test_jobs_are_limited_in_number_size_and_life(table, serve):
     assert f"{30 * 24 * 3600} seconds" in server.cli.error("jobs", "submit", table, ttl="31days")
     # A filter this long, repeated in each stream's ticket, is kept in a job.
     where = f"note <> '{Random(0).randbytes(1_200_000).hex()}'"
-    table.append(orders([10]))
+    table.append(orders([11]))
     with pytest.raises(LimitError, match=str(1 << 20)):
         scanfleet.connect(server.url).scan(table.path, filter=where, streams=2).to_arrow()
     server.cli.output("jobs", "submit", table)
