@@ -101,6 +101,13 @@ impl Header {
         self.get("avro.schema").ok_or_else(|| Error::data("the Avro header has no schema"))
     }
 
+    /// For a file whose records were not written as its schema says.
+    pub fn with_schema(&self, schema: String) -> Self {
+        let mut header = self.clone();
+        header.metadata.insert(0, (b"avro.schema".into(), schema.into()));
+        header
+    }
+
     /// With `wanted`, a schema that leaves fields out, those fields are skipped.
     pub fn decode(&self, records: &Records, wanted: Option<String>) -> Result<RecordBatch> {
         if records.count > records.bytes.len() as u64 {

@@ -1,6 +1,6 @@
 //! Jobs: scans that are pinned now and fetched later, through any coordinator.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use aws_lc_rs::digest::{SHA256, digest};
@@ -17,6 +17,8 @@ use crate::{Caller, Coordinator};
 const DEFAULT_TTL_SECONDS: u32 = 24 * 3600;
 /// A stream that has not reported for this long has lost its client or its server.
 const RUNNING_FOR_MS: i64 = 3000;
+/// How long a fetch waits for the store of jobs, when it could go on without it.
+const STORE_PATIENCE: Duration = Duration::from_secs(1);
 const ID_BYTES: usize = 12;
 
 impl Coordinator {
@@ -68,7 +70,12 @@ impl Coordinator {
         if id.len() != 2 * ID_BYTES || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Ok(None);
         }
-        self.0.jobs.get(id).await
+        let found = self.0.jobs.get(id).await?;
+        match &found {
+            Some(job) if !job.cancelled => self.0.seen_jobs.insert(id.into(), job.record.clone()),
+            _ => drop(self.0.seen_jobs.remove(id)),
+        }
+        Ok(found)
     }
 
     /// Another's job looks like one that does not exist.
@@ -103,8 +110,16 @@ impl Coordinator {
     }
 
     pub(crate) async fn request_of(&self, caller: &Caller, id: &str) -> Result<ScanRequest> {
-        let job = self.own_job(caller, id).await?;
-        if job.cancelled { Err(cancelled(id)) } else { job.record.unpack_request() }
+        let is_usable = |record: &JobRecord| record.expires_ms > now_ms() && caller.may_see_jobs_of(&record.owner);
+        let seen = self.0.seen_jobs.get(id).filter(is_usable);
+        let patience = if seen.is_some() { STORE_PATIENCE } else { Duration::MAX };
+        match (tokio::time::timeout(patience, self.own_job(caller, id)).await, seen) {
+            (Ok(Ok(job)), _) if job.cancelled => Err(cancelled(id)),
+            (Ok(Ok(job)), _) => job.record.unpack_request(),
+            (Err(_) | Ok(Err(Error { kind: ErrorKind::Unavailable, .. })), Some(record)) => record.unpack_request(),
+            (Ok(Err(error)), _) => Err(error),
+            (Err(elapsed), None) => Err(Error::unavailable(elapsed)),
+        }
     }
 
     /// Fails with `Cancelled` if the job is.

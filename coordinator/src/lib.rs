@@ -24,13 +24,14 @@ pub use metrics::register_metrics;
 use scanfleet_protocol::{
     Executor, JobStore, Result, Tuning,
     api::{Explanation, ScanRequest, Snapshot, WorkerInfo},
-    wire::Member,
+    wire::{JobRecord, Member},
 };
 use scanfleet_storage::Storage;
 use tokio::sync::{Semaphore, watch};
 
 use crate::planner::Planner;
 
+const JOBS_REMEMBERED: usize = 256;
 const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct CoordinatorOptions {
@@ -77,6 +78,8 @@ struct Shared {
     planner: Planner,
     workers: Workers,
     jobs: Arc<dyn JobStore>,
+    /// Records never change, so these serve running scans while the store of jobs is down.
+    seen_jobs: quick_cache::sync::Cache<String, JobRecord>,
     admission: Arc<Semaphore>,
 }
 
@@ -88,7 +91,8 @@ impl Coordinator {
         jobs: Arc<dyn JobStore>,
     ) -> Result<Self> {
         let admission = Arc::new(scans::admission(options.max_scans));
-        Ok(Self(Arc::new(Shared { planner: Planner::new(&options, storage)?, options, workers, jobs, admission })))
+        let (planner, seen_jobs) = (Planner::new(&options, storage)?, quick_cache::sync::Cache::new(JOBS_REMEMBERED));
+        Ok(Self(Arc::new(Shared { options, planner, workers, jobs, seen_jobs, admission })))
     }
 
     pub fn tokens(&self) -> &Tokens {

@@ -28,7 +28,7 @@ struct Key {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum State {
-    /// A table's identity and metadata file, which a new scan has just read.
+    /// The scope of a table's rights, and its metadata file, which a new scan has just read.
     Table(String, String, Pin),
     /// A plan's digest, which a cursor has.
     Planned(u64),
@@ -105,7 +105,7 @@ impl Planner {
                 built => built,
             }
         };
-        let state = State::Table(pinned.identity.clone(), pinned.source.clone(), pinned.pin);
+        let state = State::Table(rights.access().await?.scope, pinned.source.clone(), pinned.pin);
         let plan = match pinned.identity.is_empty() {
             true => build.await?,
             false => self.plans.get_or_insert_async(&key(caller, request, state), build).await?,

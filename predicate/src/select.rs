@@ -13,10 +13,10 @@ const SUPPORTED: &str = "only SELECT columns | * | count(*) FROM table [WHERE ..
 
 /// A table is `catalog.namespace.table`, or a path or URL in quotes.
 pub fn parse_select(sql: &str) -> Result<ScanRequest> {
-    select(&mut parser(sql)?).map_err(|error| Error::invalid(format!("{SUPPORTED}; {:.500}", error.to_string())))
+    select(sql, &mut parser(sql)?).map_err(|error| Error::invalid(format!("{SUPPORTED}; {:.500}", error.to_string())))
 }
 
-fn select(parser: &mut Parser) -> Result<ScanRequest, ParserError> {
+fn select(sql: &str, parser: &mut Parser) -> Result<ScanRequest, ParserError> {
     parser.expect_keyword_is(Keyword::SELECT)?;
     let mut request = ScanRequest::default();
     if parser.peek_keyword(Keyword::COUNT) && parser.peek_nth_token(1) == Token::LParen {
@@ -29,7 +29,10 @@ fn select(parser: &mut Parser) -> Result<ScanRequest, ParserError> {
     parser.expect_keyword_is(Keyword::FROM)?;
     request.table = name(parser, str::to_owned)?;
     if parser.parse_keyword(Keyword::WHERE) {
-        request.filter = Some(parser.parse_expr()?.to_string());
+        // The text as it was written: printing the tree does not keep every quote.
+        let start = next_offset(sql, parser);
+        parser.parse_expr()?;
+        request.filter = Some(sql[start..next_offset(sql, parser)].trim_end().into());
     }
     if parser.parse_keyword(Keyword::LIMIT) {
         // In SQL this limits the one row of a count, and not the rows that are counted.
@@ -41,6 +44,14 @@ fn select(parser: &mut Parser) -> Result<ScanRequest, ParserError> {
     }
     let _ = parser.consume_token(&Token::SemiColon);
     parser.expect_token(&Token::EOF).map(|_| request)
+}
+
+/// The byte at which the next token starts.
+fn next_offset(sql: &str, parser: &Parser) -> usize {
+    let start = parser.peek_token_ref().span.start;
+    let Some(line) = (start.line as usize).checked_sub(1) else { return sql.len() };
+    let line_start: usize = sql.split_inclusive('\n').take(line).map(str::len).sum();
+    sql[line_start..].char_indices().nth(start.column as usize - 1).map_or(sql.len(), |(at, _)| line_start + at)
 }
 
 /// A dotted name. Its quoted parts are passed through `quoted`, unless the name is that one part.
@@ -62,9 +73,9 @@ mod tests {
     #[test]
     fn a_select_becomes_a_request() {
         let request =
-            parse_select(r#"select id, "a b", s."X" from prod."sales".orders where n = 'it''s' limit 5;"#).unwrap();
+            parse_select(r#"select id, "a b", s."X" from prod."sales".orders where n = 'é '''' s' limit 5;"#).unwrap();
         let expected =
-            r#"{"columns":["id","a b","s.\"X\""],"filter":"n = 'it''s'","limit":5,"table":"prod.sales.orders"}"#;
+            r#"{"columns":["id","a b","s.\"X\""],"filter":"n = 'é '''' s'","limit":5,"table":"prod.sales.orders"}"#;
         assert_eq!(request, ScanRequest::from_json(expected.as_bytes()).unwrap());
         assert_eq!(
             parse_select("SELECT count(*) FROM '/t' LIMIT 1").unwrap(),

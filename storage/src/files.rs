@@ -1,7 +1,7 @@
 use std::{ops::Range, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, future::try_join_all};
+use futures::future::try_join_all;
 use object_store::{ObjectMeta, path::Path};
 use scanfleet_protocol::{
     Error, ErrorKind, Result, digest,
@@ -180,11 +180,8 @@ impl Files {
         match self.target(url)? {
             Target::Local(path) => Ok(path.read_dir().is_ok_and(|mut entries| entries.next().is_some())),
             Target::Remote(object) => {
-                object
-                    .request(0, async |object| {
-                        Ok(object.store.client.list(Some(&object.path)).try_next().await?.is_some())
-                    })
-                    .await
+                let first = async |object: Object| object.store.list(Some(&object.path), None, 1).await;
+                Ok(!object.request(0, first).await?.is_empty())
             }
         }
     }
@@ -194,8 +191,8 @@ impl Files {
         match self.target(url)? {
             Target::Remote(object) => {
                 let list = async |object: Object| {
-                    let found = object.store.client.list(Some(&object.path));
-                    found.map(|meta| Ok(remote_info(meta?, &object.path))).try_collect().await
+                    let found = object.store.list(Some(&object.path), None, usize::MAX).await?;
+                    Ok(found.into_iter().map(|meta| remote_info(meta, &object.path)).collect())
                 };
                 object.request(0, list).await
             }

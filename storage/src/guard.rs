@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use async_trait::async_trait;
 use futures::{
-    StreamExt,
+    StreamExt, TryFutureExt,
     stream::{self, BoxStream},
 };
 use object_store::{
@@ -36,17 +36,14 @@ impl Guarded {
         }
     }
 
-    fn listing(
-        &self,
-        prefix: Option<&Path>,
-        list: impl FnOnce(&dyn ObjectStore) -> BoxStream<'static, Result<ObjectMeta>>,
-    ) -> BoxStream<'static, Result<ObjectMeta>> {
-        match self.store(prefix) {
-            Ok((store, url)) => {
-                list(&store.client).map(move |item| item.map_err(|error| wrap(store.explain(&error), &url))).boxed()
-            }
-            Err(error) => stream::iter([Err(error)]).boxed(),
-        }
+    fn listing(&self, prefix: Option<&Path>, offset: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (store, prefix, offset) = (self.store(prefix), prefix.cloned(), offset.cloned());
+        let list = async move {
+            let (store, url) = store?;
+            let found = store.list(prefix.as_ref(), offset.as_ref(), usize::MAX).await;
+            Ok(stream::iter(found.map_err(|error| wrap(store.explain(&error), &url))?).map(Ok))
+        };
+        list.try_flatten_stream().boxed()
     }
 }
 
@@ -69,11 +66,11 @@ impl ObjectStore for Guarded {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.listing(prefix, |store| store.list(prefix))
+        self.listing(prefix, None)
     }
 
     fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.listing(prefix, |store| store.list_with_offset(prefix, offset))
+        self.listing(prefix, Some(offset))
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {

@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeMap, str::FromStr, sync::Arc, time::Duration};
 
+use futures::{StreamExt, TryStreamExt};
 use object_store::{
-    BackoffConfig, ObjectStore, RetryConfig,
+    BackoffConfig, ObjectMeta, ObjectStore, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredentialProvider},
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
+    path::Path,
 };
 use quick_cache::sync::Cache;
 use scanfleet_protocol::{Error, ErrorKind, Result, wire::Credential};
@@ -17,6 +19,7 @@ use crate::{Location, location::Cloud};
 pub type StoreOptions = BTreeMap<String, String>;
 
 const CLIENTS_KEPT: usize = 256;
+const LIST_ATTEMPTS: usize = 5;
 /// `allow_http` has an effect only when an endpoint starts with `http://`, which is explicit enough.
 const DEFAULTS: [(&str, &str); 3] = [("allow_http", "true"), ("read_timeout", "15s"), ("timeout", "120s")];
 const SECRET_WORDS: [&str; 5] = ["key", "secret", "token", "sas", "credential"];
@@ -194,6 +197,25 @@ impl Store {
     /// A store that needs no secret.
     pub fn open(client: Arc<dyn ObjectStore>) -> Self {
         Self { client, secrets: Vec::new() }
+    }
+
+    /// At most `most` objects, from after `offset`. object_store does not retry a listing whose body breaks off.
+    pub async fn list(
+        &self,
+        prefix: Option<&Path>,
+        offset: Option<&Path>,
+        most: usize,
+    ) -> object_store::Result<Vec<ObjectMeta>> {
+        let mut attempts = 0;
+        loop {
+            let found =
+                offset.map_or_else(|| self.client.list(prefix), |offset| self.client.list_with_offset(prefix, offset));
+            attempts += 1;
+            match found.take(most).try_collect().await {
+                Err(error) if attempts < LIST_ATTEMPTS && error.to_string().contains("list response") => {}
+                listed => return listed,
+            }
+        }
     }
 
     /// The error without any secret in it.

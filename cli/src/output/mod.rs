@@ -104,18 +104,22 @@ impl Output {
         let bar = ProgressBar::with_draw_target(Some(tasks), ProgressDrawTarget::hidden()).with_style(style);
         let bar = bar.with_finish(indicatif::ProgressFinish::AndClear);
         // Rows on a terminal show their own progress, and a bar would run into them.
-        let mut shows_bar = self.output.is_some() || !io::stdout().is_terminal();
-        let schema = reader.schema().clone();
-        let batches = stream::unfold(&mut reader, move |reader| {
-            if shows_bar && bar.elapsed() > PROGRESS_DELAY {
+        let has_room = self.output.is_some() || !io::stdout().is_terminal();
+        let reveal = async {
+            tokio::time::sleep(PROGRESS_DELAY).await;
+            if has_room {
                 bar.set_draw_target(ProgressDrawTarget::stderr());
-                shows_bar = false;
+                bar.enable_steady_tick(PROGRESS_DELAY);
             }
+            std::future::pending().await
+        };
+        let schema = reader.schema().clone();
+        let batches = stream::unfold(&mut reader, |reader| {
             bar.set_position(reader.tasks_done());
             bar.set_message(reader.stats().rows.to_string());
             async { Some((reader.next().await.transpose()?, reader)) }
         });
-        self.write(schema, batches).await?;
+        tokio::select! { written = self.write(schema, batches) => written?, never = reveal => never };
         write_stats(self.stats.as_deref(), reader.stats())
     }
 

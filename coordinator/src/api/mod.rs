@@ -33,8 +33,11 @@ impl Api {
 impl Coordinator {
     /// Flight, Flight SQL, the coordinator's API and reflection. A member of a fleet also redeems workers' tickets.
     pub fn routes(&self, is_member: bool) -> Result<Routes> {
-        let reflection =
-            || tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(API_DESCRIPTORS);
+        let reflection = || {
+            let builder =
+                tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(API_DESCRIPTORS);
+            builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
         let mut routes =
             Routes::new(FlightServiceServer::new(Api(self.clone())).max_decoding_message_size(limits::REQUEST_BYTES))
                 .add_service(CoordinatorServer::new(Api(self.clone())).max_decoding_message_size(limits::REQUEST_BYTES))

@@ -43,7 +43,9 @@ impl Rights {
 
     pub fn vended(table: CatalogTable, loaded: &Loaded) -> Self {
         let (credentials, renew_at) = credentials(loaded);
-        let access = Access { scope: table.full_name(), prefixes: Vec::new(), credentials };
+        // What was cached with vended keys is not served once the catalog stops vending them.
+        let has_keys = credentials.iter().flat_map(|vended| vended.options.keys()).any(|name| !is_setting(name));
+        let access = Access { scope: format!("{}/{has_keys}/", table.full_name()), prefixes: Vec::new(), credentials };
         Self { table: Some(table), access: Mutex::new((access, renew_at)) }
     }
 
@@ -73,11 +75,26 @@ impl Rights {
     }
 }
 
+fn is_setting(name: &str) -> bool {
+    name.ends_with("region") || name.ends_with("endpoint")
+}
+
+/// The name of the Azure storage account that holds the table.
+fn account(loaded: &Loaded) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Metadata {
+        location: String,
+    }
+
+    let Metadata { location } = serde_json::from_str(loaded.metadata.get()).ok()?;
+    Some(location.split_once('@')?.1.split(['.', '/']).next()?.into())
+}
+
 /// Also says when to renew them: halfway through their life, so that an assignment has time to use them.
 fn credentials(loaded: &Loaded) -> (Vec<Credential>, i64) {
     let shared = loaded.config.clone().unwrap_or_default();
     let with_own_keys = |own: &Properties| {
-        let settings = shared.iter().filter(|(key, _)| key.ends_with("region") || key.ends_with("endpoint"));
+        let settings = shared.iter().filter(|(key, _)| is_setting(key));
         settings.chain(own).map(|(key, value)| (key.clone(), value.clone())).collect()
     };
     let mut sources: Vec<(&str, Properties)> = vec![("", shared.clone())];
@@ -97,9 +114,10 @@ fn credentials(loaded: &Loaded) -> (Vec<Credential>, i64) {
     let credential = |(prefix, properties): &(&str, Properties)| {
         let known =
             OPTIONS.iter().filter_map(|(theirs, ours)| Some((ours.to_string(), properties.get(*theirs)?.clone())));
-        // This key ends in the name of the storage account.
-        let signatures =
-            properties.iter().filter(|(key, _)| key.starts_with("adls.sas-token.") || *key == "adls.sas-token");
+        let is_for_table = |host: &str| account(loaded).is_none_or(|account| host.split('.').next() == Some(&account));
+        let signatures = properties.iter().filter(|(key, _)| {
+            *key == "adls.sas-token" || key.strip_prefix("adls.sas-token.").is_some_and(is_for_table)
+        });
         let options = known.chain(signatures.map(|(_, token)| ("azure_storage_sas_key".into(), token.clone())));
         Credential { prefix: prefix.to_string(), options: options.collect() }
     };

@@ -20,6 +20,7 @@ use scanfleet_protocol::{
     wire::{Cursor, Pin},
 };
 use scanfleet_storage::Files;
+use tokio::sync::Semaphore;
 
 pub use self::{
     detect::open_path,
@@ -82,7 +83,11 @@ impl When {
 }
 
 /// The bytes of metadata files that never change.
-pub struct MetadataCache(Cache<(u64, String, String), Bytes, ByLength>);
+pub struct MetadataCache {
+    files: Cache<(u64, String, String), Bytes, ByLength>,
+    /// Many files are fetched at once, and parsing more than one a core would only cost memory.
+    parsers: Semaphore,
+}
 
 #[derive(Clone)]
 struct ByLength;
@@ -95,7 +100,8 @@ impl Weighter<(u64, String, String), Bytes> for ByLength {
 
 impl MetadataCache {
     pub fn new(bytes: u64) -> Self {
-        Self(Cache::with_weighter(1024, bytes, ByLength))
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { files: Cache::with_weighter(1024, bytes, ByLength), parsers: Semaphore::new(cores) }
     }
 
     /// Keeps the file only if it parses, so that a failure is not remembered.
@@ -107,13 +113,13 @@ impl MetadataCache {
         parse: impl FnOnce(&[u8]) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let key = (files.cache_scope(), table.to_owned(), url.to_owned());
-        let bytes = match self.0.get(&key) {
+        let bytes = match self.files.get(&key) {
             Some(bytes) => bytes,
             None => files.read(url, limits::METADATA_BYTES).await?,
         };
-        let input = bytes.clone();
+        let (input, _turn) = (bytes.clone(), self.parsers.acquire().await);
         let parsed = blocking(move || parse(&input)).await?;
-        self.0.insert(key, bytes);
+        self.files.insert(key, bytes);
         Ok(parsed)
     }
 }

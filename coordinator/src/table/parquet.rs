@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use async_trait::async_trait;
-use parquet::{arrow::parquet_to_arrow_schema, basic::Type as PhysicalType, file::metadata::FileMetaData};
+use parquet::{
+    arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema},
+    basic::Type as PhysicalType,
+    file::metadata::FileMetaData,
+};
 use percent_encoding::percent_decode_str;
 use scanfleet_codec::footer::Footer;
 use scanfleet_predicate::{Bounds, parse_value};
@@ -129,15 +133,28 @@ fn stored_columns(metadata: &FileMetaData, next_id: &mut i32) -> Result<Vec<Fiel
     if leaves.iter().any(|leaf| leaf.path().parts().len() > 2 * limits::SCHEMA_DEPTH) {
         return Err(too_deep());
     }
-    // INT96 reaches the year 9999, and nanoseconds do not. Arrow's own files hold only what fits.
-    let from_arrow = metadata.created_by().is_some_and(|writer| writer.starts_with("parquet-cpp"));
-    let mut needs_micros = leaves.iter().map(|leaf| leaf.physical_type() == PhysicalType::INT96 && !from_arrow);
+    // INT96 reaches the year 9999, and nanoseconds do not, unless the writer says that it had nanoseconds.
+    let mut declared = Vec::new();
+    if metadata.key_value_metadata().is_some_and(|pairs| pairs.iter().any(|pair| pair.key == ARROW_SCHEMA_META_KEY)) {
+        let own = parquet_to_arrow_schema(metadata.schema_descr(), metadata.key_value_metadata());
+        own.iter().flat_map(|schema| schema.fields()).for_each(|field| leaf_types(field, &mut declared));
+    }
+    let had_nanos = |leaf: usize| matches!(declared.get(leaf), Some(DataType::Timestamp(TimeUnit::Nanosecond, _)));
+    let mut needs_micros =
+        leaves.iter().enumerate().map(|(index, leaf)| leaf.physical_type() == PhysicalType::INT96 && !had_nanos(index));
     let schema = parquet_to_arrow_schema(metadata.schema_descr(), None).map_err(Error::data)?;
     Ok(schema
         .fields()
         .iter()
         .map(|field| by_name(field, next_id, &mut needs_micros).with_nullable(true).into())
         .collect())
+}
+
+fn leaf_types(field: &Field, types: &mut Vec<DataType>) {
+    match children(field.data_type()) {
+        [] => types.push(field.data_type().clone()),
+        parts => parts.iter().for_each(|part| leaf_types(part, types)),
+    }
 }
 
 fn by_name(stored: &Field, next_id: &mut i32, needs_micros: &mut dyn Iterator<Item = bool>) -> Field {

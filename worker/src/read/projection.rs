@@ -249,7 +249,8 @@ impl Node {
                 leaves.extend((stored.first_leaf..).take(needed).map(|leaf| (leaf, wanted.data_type().clone())));
             }
         }
-        let default = wanted.default_value()?.filter(|default| default.data_type() == public(wanted).data_type());
+        let default =
+            wanted.default_value()?.map(|default| narrowed(&default, public(wanted).data_type())).transpose()?;
         Ok(Self { id: wanted.id(), data_type: public(wanted).data_type().clone(), stored, default, children })
     }
 
@@ -299,6 +300,17 @@ impl Node {
     fn has_constant(&self, task: &Task) -> bool {
         task.constant(self.id).is_some() || self.children.iter().any(|child| child.has_constant(task))
     }
+}
+
+/// A struct's default has all of its fields, and a nested column wants one.
+fn narrowed(default: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
+    let (Some(whole), DataType::Struct(fields)) = (default.as_struct_opt(), wanted) else { return Ok(default.clone()) };
+    let part = |field: &FieldRef| {
+        let part = whole.column_by_name(field.name()).ok_or_else(|| Error::internal("a default lacks a field"))?;
+        narrowed(part, field.data_type())
+    };
+    let parts = fields.iter().map(part).collect::<Result<_>>()?;
+    Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), parts, whole.nulls().cloned(), whole.len())?))
 }
 
 fn list_parts(array: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef, Option<NullBuffer>) {

@@ -30,8 +30,13 @@ pub async fn newest_metadata(files: &Files, directory: &str) -> Result<String> {
     {
         newest = find(files, directory, &stem).await?;
     }
-    let missing =
-        || Error::not_found(format!("{hint_url} names {directory}/v{stem}.metadata.json, which does not exist"));
+    let missing = || {
+        let named = number.map_or(stem.into(), |number| format!("v{number}"));
+        Error::not_found(format!(
+            "{} {directory}/{named}.metadata.json: the file does not exist, but {hint_url} names it",
+            FileRole::TableMetadata
+        ))
+    };
     let mut newest = newest.ok_or_else(missing)?;
     // The hint is written after the commit, so it can be behind.
     for later in number.into_iter().flat_map(|number| number.saturating_add(1)..u64::MAX) {

@@ -44,8 +44,9 @@ impl Manifest {
             spec.bounds(column, |index, field| {
                 let Summary { may_have_null, may_have_nan, lower, upper } = &self.summaries[index];
                 // Java orders UUIDs by signed halves.
-                let has_uuids = field.data_type == arrow::datatypes::DataType::FixedSizeBinary(16);
-                let value = |bytes: &Option<Vec<u8>>| bound(bytes.as_ref().filter(|_| !has_uuids)?, &field.data_type);
+
+                let value =
+                    |bytes: &Option<Vec<u8>>| bound(bytes.as_ref().filter(|_| !field.is_uuid)?, &field.data_type);
                 Bounds {
                     may_have_null: *may_have_null,
                     may_have_nan: *may_have_nan,

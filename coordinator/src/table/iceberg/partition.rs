@@ -39,6 +39,7 @@ pub struct PartitionField {
     pub source_id: Option<i32>,
     /// `Null` when it cannot be told.
     pub data_type: DataType,
+    pub is_uuid: bool,
 }
 
 pub struct Spec {
@@ -64,7 +65,9 @@ impl Specs {
                 let transform = Transform::parse(&field.transform);
                 let data_type = transform.result_type(source.as_ref().map_or(&DataType::Null, Column::data_type));
                 let (name, id) = (field.name.clone(), field.field_id.unwrap_or(default_id));
-                fields.push(PartitionField { name, id, transform, source_id: field.source_id, data_type });
+                let is_uuid =
+                    data_type == DataType::FixedSizeBinary(16) && source.is_some_and(|source| source.field().is_uuid());
+                fields.push(PartitionField { name, id, transform, source_id: field.source_id, data_type, is_uuid });
             }
             specs.insert(spec_id, Spec { fields });
         }
@@ -87,7 +90,10 @@ impl Specs {
     }
 
     pub fn metadata_columns(&self) -> [Field; 2] {
-        let part = |field: &PartitionField| Field::new(&field.name, field.data_type.clone(), true).with_id(-field.id);
+        let part = |field: &PartitionField| {
+            let part = Field::new(&field.name, field.data_type.clone(), true).with_id(-field.id);
+            if field.is_uuid { part.marked_uuid() } else { part }
+        };
         let parts: Fields = self.all_fields().into_iter().map(part).collect();
         // Parquet cannot hold a struct without fields.
         let partition = if parts.is_empty() { DataType::Null } else { DataType::Struct(parts) };

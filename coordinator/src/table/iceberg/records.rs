@@ -15,11 +15,27 @@ impl Records {
     /// Fields that `skip` names, at the top or one level down, are not decoded.
     pub fn read(bytes: &[u8], skip: &[&str]) -> Result<(Header, Self)> {
         let (header, records) = avro::read_file(bytes, limits::METADATA_BYTES)?;
-        let mut schema: Json = serde_json::from_slice(header.schema()?)
+        let schema: Json = serde_json::from_slice(header.schema()?)
             .map_err(|error| Error::data(format!("bad Avro schema: {error}")))?;
-        leave_out(&mut schema, skip);
-        let batch = header.decode(&records, Some(schema.to_string()))?;
-        Ok((header, Self(batch.into())))
+        let decode = |mut schema: Json| {
+            let header = header.with_schema(schema.to_string());
+            leave_out(&mut schema, skip);
+            header.decode(&records, Some(schema.to_string())).map(|batch| Self(batch.into()))
+        };
+        // Iceberg's Java library puts a length before a fixed-width partition value, which Avro does not allow.
+        let (as_java_writes, widths) = with_sized_partition_values(&schema);
+        let has_widths = |records: &Self| {
+            let partitions = records.record("data_file").record("partition");
+            let has_width = |(name, width): &(String, usize)| {
+                partitions
+                    .binaries(name)
+                    .is_ok_and(|values| values.0.iter().flatten().all(|value| value.len() == *width))
+            };
+            widths.iter().all(has_width)
+        };
+        let from_java = (!widths.is_empty()).then(|| decode(as_java_writes).ok().filter(has_widths)).flatten();
+        let records = from_java.map_or_else(|| decode(schema), Ok)?;
+        Ok((header, records))
     }
 
     pub fn len(&self) -> usize {
@@ -67,6 +83,32 @@ impl Records {
         };
         Ok(Lists { lists, items: Self(items) })
     }
+}
+
+/// The schema with `bytes` for each plain `fixed` in the partition tuple, and those fields' names and widths.
+fn with_sized_partition_values(schema: &Json) -> (Json, Vec<(String, usize)>) {
+    fn field<'a>(record: &'a mut Json, name: &str) -> Option<&'a mut Json> {
+        record.get_mut("fields")?.as_array_mut()?.iter_mut().find(|field| field["name"] == name)?.get_mut("type")
+    }
+    let (mut schema, mut widths) = (schema.clone(), Vec::new());
+    let partition =
+        field(&mut schema, "data_file").and_then(|file| field(file, "partition")?.get_mut("fields")?.as_array_mut());
+    // A type that is used twice is spelled out once, and then named.
+    let mut named = std::collections::BTreeMap::new();
+    for field in partition.into_iter().flatten() {
+        let name = field["name"].as_str().unwrap_or_default().to_owned();
+        for branch in field.get_mut("type").and_then(Json::as_array_mut).into_iter().flatten() {
+            if branch["type"] == "fixed" && branch["logicalType"].is_null() {
+                named.insert(branch["name"].to_string(), branch["size"].as_u64().unwrap_or(0) as usize);
+                *branch = branch["name"].take();
+            }
+            if let Some(width) = named.get(&branch.to_string()) {
+                widths.push((name.clone(), *width));
+                *branch = "bytes".into();
+            }
+        }
+    }
+    (schema, widths)
 }
 
 /// Also leaves out records without fields, as the partition of an unpartitioned table is.
