@@ -45,7 +45,7 @@ impl<'a> PathParts<'a> {
         let (first, last) = (Self::of(lower).path, Self::of(upper).path);
         let (start, end) = (&lower[..lower.len() - first.len()], &upper[..upper.len() - last.len()]);
         // A bound that was cut short inside its file system, such as `file:/` for `file:///x`, says nothing of paths.
-        let whole = |path: &str| start.is_empty() || path.bytes().nth(1).is_some();
+        let whole = |path: &str| start.is_empty() || path.len() > 1;
         let rooted_alike = first.starts_with('/') == last.starts_with('/');
         let may_be_scheme = start.is_empty() && !first.contains('/');
         (start == end && rooted_alike && !may_be_scheme && whole(first) && whole(last) && first <= last)

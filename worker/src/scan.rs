@@ -16,6 +16,9 @@ use scanfleet_protocol::{
 
 use crate::read::Columns;
 
+/// Whether a task evaluates the filter, and the ids of the keys that it probes.
+type Needs = (bool, Vec<i32>);
+
 pub struct Scan {
     pub mode: Mode,
     pub schema: SchemaRef,
@@ -24,7 +27,7 @@ pub struct Scan {
     pub flags_deleted: bool,
     outputs: Vec<Column>,
     keys: Vec<Column>,
-    stages: Mutex<HashMap<(bool, Vec<i32>), Arc<Stages>>>,
+    stages: Mutex<HashMap<Needs, Arc<Stages>>>,
 }
 
 /// A slice is read in two stages, so that most columns are decoded only where rows survive.

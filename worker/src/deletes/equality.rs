@@ -1,6 +1,6 @@
 //! Equality deletes: one index for each list of files, shared by the tasks that use any part of the list.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::{array::ArrayRef, buffer::BooleanBuffer};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -52,8 +52,23 @@ impl List {
         &context.work.assignment.equality_lists[self.index].files
     }
 
+    fn has_integer_keys(&self) -> bool {
+        Keys::are_integers(self.columns.as_slice().iter().map(|column| column.data_type()))
+    }
+
+    /// Has a dense range if the files' bounds give one that takes at most `bytes`.
+    fn empty_set(&self, context: &Context, bytes: u64) -> KeySet {
+        let bounds = self.files(context).iter().flat_map(|listed| &listed.bounds).filter(|_| self.has_integer_keys());
+        let ends = bounds.flat_map(|bounds| bounds.lower.iter().chain(&bounds.upper)).map(|end| end.low as i64);
+        let (first, last) = ends.fold((i64::MAX, i64::MIN), |(first, last), end| (first.min(end), last.max(end)));
+        match last.checked_sub(first).filter(|span| (0..(bytes / 4) as i64).contains(span)) {
+            Some(span) => KeySet::with_dense_range(first, span as usize + 1),
+            None => KeySet::default(),
+        }
+    }
+
     fn index_bytes(&self, context: &Context, first: u32) -> u64 {
-        let are_integers = Keys::are_integers(self.columns.as_slice().iter().map(|column| column.data_type()));
+        let are_integers = self.has_integer_keys();
         let file_bytes = |listed: &DeleteFile| {
             let keys = listed.file().rows.unwrap_or(listed.file().size);
             // Other keys are also kept whole, and how long they are is known only roughly.
@@ -135,13 +150,22 @@ impl<'a> Lists<'a> {
         let source = |(list, uses): (Arc<List>, Vec<Use>)| {
             // The index numbers its files, so their order is part of what it is.
             let content = digest(list.sums.iter().flat_map(|sum| sum.to_le_bytes()).collect::<Vec<_>>());
-            let empty = || Index { keys: RwLock::default(), files: (0..list.len()).map(|_| Slot::default()).collect() };
+            let empty = || Index { keys: OnceLock::new(), files: (0..list.len()).map(|_| Slot::default()).collect() };
             let index = worker.deletes.reference(scope, content, empty);
             let first = uses.iter().map(|used| used.first).min().unwrap_or(list.len());
-            match index.try_reserve(list.index_bytes(self.context, first)) {
-                true => Source::Index(index),
-                false => Source::Passes(Arc::new(Passes::new(list, uses))),
+            let bytes = list.index_bytes(self.context, first);
+            if !index.try_reserve(bytes) {
+                return Source::Passes(Arc::new(Passes::new(list, uses)));
             }
+            if bytes > 0 {
+                index.keys.get_or_init(|| {
+                    // A dense range for the whole list takes less than the hash table that it replaces.
+                    let dense_bytes = list.index_bytes(self.context, 0) / 2;
+                    let fits = list.has_integer_keys() && index.try_reserve(dense_bytes);
+                    RwLock::new(list.empty_set(self.context, if fits { dense_bytes } else { 0 }))
+                });
+            }
+            Source::Index(index)
         };
         Sources(self.lists.into_iter().map(source).collect())
     }
@@ -150,8 +174,14 @@ impl<'a> Lists<'a> {
 /// Valid for one list, and so for one snapshot. It may hold files that a task does not need: those are either
 /// older than the task's first, or cannot match.
 struct Index {
-    keys: RwLock<KeySet>,
+    keys: OnceLock<RwLock<KeySet>>,
     files: Vec<Slot<()>>,
+}
+
+impl Index {
+    fn keys(&self) -> &RwLock<KeySet> {
+        self.keys.get_or_init(RwLock::default)
+    }
 }
 
 #[derive(Clone)]
@@ -194,7 +224,7 @@ impl Probe {
                 async move {
                     // Decoded whole first, so that a corrupt file leaves nothing behind.
                     let batches: Vec<_> = read_keys(&reader, &task, &columns).try_collect().await?;
-                    let mut keys = index.keys.write();
+                    let mut keys = index.keys().write();
                     batches.iter().for_each(|batch| keys.insert(batch, file));
                     Ok(((), 0))
                 }
@@ -209,7 +239,7 @@ impl Probe {
             return Err(Error::internal("keys taken in passes have no index"));
         };
         let keys = Keys::new(keys)?;
-        Ok(index.keys.read().contains(&keys, self.used.first))
+        Ok(index.keys().read().contains(&keys, self.used.first))
     }
 
     /// The task's deleted positions, from a read of its key columns.

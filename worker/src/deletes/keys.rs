@@ -56,6 +56,9 @@ fn with_one_nan(column: &ArrayRef) -> ArrayRef {
 /// Files are numbered from the oldest.
 #[derive(Default)]
 pub struct KeySet {
+    /// For the integers from `first_dense` on: one more than the newest file, or zero.
+    dense: Vec<u32>,
+    first_dense: i64,
     integers: HashMap<i64, u32, RandomState>,
     null_integer: Option<u32>,
     encoded: HashTable<EncodedKey>,
@@ -76,8 +79,20 @@ impl EncodedKey {
 }
 
 impl KeySet {
+    /// Keys in this range are found by their value, with no hash, and neighbours share cache lines. Others still work.
+    pub fn with_dense_range(first: i64, length: usize) -> Self {
+        Self { dense: vec![0; length], first_dense: first, ..Self::default() }
+    }
+
+    fn dense_index(&self, key: i64) -> Option<usize> {
+        Some(key.wrapping_sub(self.first_dense) as usize).filter(|index| *index < self.dense.len())
+    }
+
     pub fn bytes(&self) -> u64 {
-        (self.integers.allocation_size() + self.encoded.allocation_size() + self.arena.capacity()) as u64
+        (size_of_val(&self.dense[..])
+            + self.integers.allocation_size()
+            + self.encoded.allocation_size()
+            + self.arena.capacity()) as u64
     }
 
     /// Whether more keys are about to make it grow.
@@ -89,6 +104,10 @@ impl KeySet {
     pub fn insert(&mut self, keys: &Keys, file: u32) {
         match keys {
             Keys::Integers(keys) => keys.iter().for_each(|key| {
+                if let Some(index) = key.and_then(|key| self.dense_index(key)) {
+                    self.dense[index] = self.dense[index].max(file + 1);
+                    return;
+                }
                 let newest = match key {
                     Some(key) => self.integers.entry(key).or_insert(file),
                     None => self.null_integer.get_or_insert(file),
@@ -115,16 +134,35 @@ impl KeySet {
     /// For each key, whether a file from `first` on has it.
     pub fn contains(&self, keys: &Keys, first: u32) -> BooleanBuffer {
         match keys {
-            Keys::Integers(keys) => BooleanBuffer::collect_bool(keys.len(), |row| {
-                let newest =
-                    if keys.is_null(row) { self.null_integer } else { self.integers.get(&keys.value(row)).copied() };
-                newest >= Some(first)
-            }),
+            Keys::Integers(keys) => {
+                BooleanBuffer::collect_bool(keys.len(), |row| match self.dense_index(keys.value(row)) {
+                    _ if keys.is_null(row) => self.null_integer >= Some(first),
+                    Some(index) => self.dense[index] > first,
+                    None => self.integers.get(&keys.value(row)).is_some_and(|newest| *newest >= first),
+                })
+            }
             Keys::Encoded(keys) => BooleanBuffer::collect_bool(keys.num_rows(), |row| {
                 let key = keys.row(row).data();
                 let known = self.encoded.find(self.hasher.hash_one(key), |known| known.bytes(&self.arena) == key);
                 known.is_some_and(|known| known.file >= first)
             }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_inside_and_outside_the_dense_range_keep_their_newest_file() {
+        let keys = |values: &[Option<i64>]| Keys::Integers(values.iter().collect());
+        let all = [Some(-2), Some(2), Some(3), Some(i64::MIN), None, Some(0)];
+        for mut set in [KeySet::default(), KeySet::with_dense_range(-2, 5)] {
+            set.insert(&keys(&all[1..4]), 1);
+            set.insert(&keys(&all[..5]), 0);
+            let found = |first| set.contains(&keys(&all), first).set_indices().collect::<Vec<_>>();
+            assert_eq!([found(0), found(1), found(2)], [vec![0, 1, 2, 3, 4], vec![1, 2, 3], vec![]]);
         }
     }
 }

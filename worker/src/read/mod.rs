@@ -5,6 +5,7 @@ mod convert;
 mod parquet;
 mod projection;
 mod slicing;
+mod small;
 mod statistics;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};

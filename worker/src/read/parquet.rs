@@ -2,7 +2,10 @@
 
 use std::{ops::Range, sync::Arc};
 
-use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
+use arrow::{
+    buffer::BooleanBuffer,
+    datatypes::{DataType, Field, Fields, Schema, TimeUnit},
+};
 use futures::StreamExt;
 use parquet::{
     DecodeResult,
@@ -26,6 +29,7 @@ use super::{
     Columns, Origin, RawBatches, Request, SMALL_FILE_BYTES, Slice, Slices, Source,
     projection::Projection,
     slicing::{self, Sizes},
+    small::SmallGroup,
     statistics::{self, Pruner},
 };
 use crate::{Resources, rows::Rows};
@@ -158,11 +162,29 @@ impl ParquetSlice {
         let projection = self.projection(columns)?;
         let leaves =
             ProjectionMask::leaves(self.footer.parquet_schema(), projection.leaves.iter().map(|(leaf, _)| *leaf));
+        let hints = self.hints(&projection);
+        let in_memory = self.whole.as_ref().map(|whole| SmallGroup {
+            file: &whole.bytes,
+            metadata: self.footer.metadata(),
+            index: self.index,
+        });
+        if let Some(small) =
+            in_memory.filter(|group| group.suits(projection.leaves.iter().map(|(leaf, _)| *leaf), batch_rows))
+        {
+            return small.read(leaves, hints.as_ref(), self.in_row_group(rows)).map_err(Error::data);
+        }
+        let with_hints = |fields| {
+            ArrowReaderMetadata::try_new(
+                self.footer.metadata().clone(),
+                ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))),
+            )
+        };
+        let footer = hints.map_or_else(|| Ok(self.footer.clone()), with_hints).map_err(Error::data)?;
         let (count, length) = (rows.count(), rows.bits.len());
         let is_masked = count < length && rows.runs() * SHORT_RUN > length;
         // A masked batch decodes the skipped rows too.
         let batch_rows = if is_masked { (batch_rows * count).div_ceil(length) } else { batch_rows };
-        let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(self.hinted(&projection)?)
+        let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(footer)
             .with_projection(leaves)
             .with_batch_size(batch_rows.min(count).max(1))
             .with_row_selection_policy(if is_masked { RowSelectionPolicy::Mask } else { RowSelectionPolicy::Selectors })
@@ -187,6 +209,9 @@ impl ParquetSlice {
     }
 
     /// Parquet counts from the start of the row group, and `rows` from the start of the file.
+    fn in_row_group(&self, rows: &Rows) -> BooleanBuffer {
+        Rows::concat(self.range.clone(), std::slice::from_ref(rows)).bits
+    }
     fn selection(&self, rows: &Rows, count: usize) -> Option<RowSelection> {
         let (offset, total) = ((rows.start - self.range.start) as usize, (self.range.end - self.range.start) as usize);
         match count {
@@ -194,15 +219,13 @@ impl ParquetSlice {
             _ if count == rows.bits.len() => {
                 Some(RowSelection::from_consecutive_ranges(std::iter::once(offset..offset + count), total))
             }
-            _ => Some(RowSelection::from_boolean_buffer(
-                Rows::concat(self.range.clone(), std::slice::from_ref(rows)).bits,
-            )),
+            _ => Some(RowSelection::from_boolean_buffer(self.in_row_group(rows))),
         }
     }
 
     /// Asks the decoder for a wanted type where a cast would be too late: INT96 overflows nanoseconds, and
     /// a dictionary would be expanded first.
-    fn hinted(&self, projection: &Projection) -> Result<ArrowReaderMetadata> {
+    fn hints(&self, projection: &Projection) -> Option<Fields> {
         let is_int96 = |leaf: usize| self.footer.parquet_schema().column(leaf).physical_type() == PhysicalType::INT96;
         let hint = |(leaf, wanted): &(usize, DataType)| match wanted {
             DataType::Dictionary(..) => Some((*leaf, wanted.clone())),
@@ -212,14 +235,8 @@ impl ParquetSlice {
             _ => None,
         };
         let hints: Vec<_> = projection.leaves.iter().filter_map(hint).collect();
-        if hints.is_empty() {
-            return Ok(self.footer.clone());
-        }
-        let mut next_leaf = 0;
-        let fields: Fields =
-            self.footer.schema().fields().iter().map(|field| with_hints(field, &hints, &mut next_leaf)).collect();
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-        ArrowReaderMetadata::try_new(self.footer.metadata().clone(), options).map_err(Error::data)
+        let (stored, mut next_leaf) = (self.footer.schema().fields(), 0);
+        (!hints.is_empty()).then(|| stored.iter().map(|field| with_hints(field, &hints, &mut next_leaf)).collect())
     }
 }
 
