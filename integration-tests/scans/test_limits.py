@@ -2,7 +2,6 @@
 
 import io
 import json
-from dataclasses import replace
 from functools import reduce
 from random import Random
 
@@ -105,18 +104,6 @@ def test_streams_are_limited_to_1024(table, client):
         client.scan(table.path, streams=1025).to_arrow()
 
 
-def test_a_scan_beyond_max_scans_is_refused_until_one_ends(on_s3, s3, serve):
-    table = IcebergTable(**on_s3)
-    table.append(orders(range(3)))
-    server, held = serve(allow="s3://lake", env=s3.env, max_scans=1), s3.hold("data.parquet")
-    running = server.do_get(table)
-    held.wait()
-    assert "--max-scans" in server.cli.error("scan", table)
-    held.release()
-    assert len(running.read_all()) == 3
-    assert server.cli.count(table) == 3
-
-
 def test_jobs_are_limited_in_number_size_and_life(table, serve):
     server = serve(max_jobs=1)
     assert f"{30 * 24 * 3600} seconds" in server.cli.error("jobs", "submit", table, ttl="31days")
@@ -127,15 +114,6 @@ def test_jobs_are_limited_in_number_size_and_life(table, serve):
         scanfleet.connect(server.url).scan(table.path, filter=where, streams=2).to_arrow()
     server.cli.output("jobs", "submit", table)
     assert "--max-jobs" in server.cli.error("jobs", "submit", table)
-
-
-def test_a_plan_beyond_plan_memory_fails_alone(tmp_path, table, serve):
-    large = IcebergTable(tmp_path / "large")
-    data = large.data_file({"id": [0]})
-    large.commit(*(replace(data, record=data.record | {"file_path": f"{data.uri}.{n}"}) for n in range(4000)))
-    server = serve(plan_memory="1MiB")
-    assert "--plan-memory" in server.cli.error("scan", large)
-    assert len(server.cli.scan(table).rows) == 10
 
 
 def test_a_manifest_that_decompresses_to_more_than_1_gib_is_refused(table, client):

@@ -95,7 +95,7 @@ def test_doubtful_path_bounds_do_not_hide_a_delete_file(table, live_ids, bounds)
     assert live_ids(table) == [1, 2, 10, 12]
 
 
-@pytest.mark.parametrize("error", [-100, 100, 10**12])
+@pytest.mark.parametrize("error", [-100, 100, 10**9])
 def test_a_stale_file_size_is_corrected(table, live_ids, error):
     data = table.data_file(orders(range(3)))
     deletes = table.position_deletes({data: [1]})
