@@ -19,7 +19,6 @@ import org.apache.iceberg.ManifestFiles;
 import org.apache.iceberg.Schema;
 import org.apache.iceberg.Table;
 import org.apache.iceberg.data.BaseDeleteLoader;
-import org.apache.iceberg.data.IdentityPartitionConverters;
 import org.apache.iceberg.data.Record;
 import org.apache.iceberg.deletes.PositionDeleteIndex;
 import org.apache.iceberg.formats.FormatModelRegistry;
@@ -115,8 +114,9 @@ final class Model {
   }
 
   private List<Object> rows(ContentFile<?> file, Schema schema, FileScanTask task) throws IOException {
-    Map<Integer, ?> constants =
-        task == null ? Map.of() : PartitionUtil.constantsMap(task, IdentityPartitionConverters::convertConstant);
+    Map<Integer, Object> constants = new HashMap<>(task == null ? Map.of() : PartitionUtil.constantsMap(task));
+    // The files store their partition columns, and a constant would hide that the struct around one is null.
+    constants.keySet().removeIf(id -> table.schemas().values().stream().anyMatch(old -> old.findField(id) != null));
     var reader = FormatModelRegistry.readBuilder(file.format(), Record.class, table.io().newInputFile(file.location()));
     List<Object> rows = new ArrayList<>();
     try (var records = reader.project(schema).idToConstant(constants).build()) {
