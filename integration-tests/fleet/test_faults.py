@@ -230,7 +230,7 @@ def test_a_stalled_client_frees_what_it_held_and_can_go_on(start, begin, one_tas
 
 @both_routes
 def test_a_client_that_dies_frees_what_it_held(start, begin, mixed, s3, direct):
-    fleet, held = start(workers=2, stall_timeout="10m"), s3.hold(mixed.middle)
+    fleet, held = start(workers=2, stall_timeout="10m"), s3.hold("positions")
     scan = begin(fleet.cli, "scan", mixed, direct=direct)
     held.wait()
     assert fleet.total("reserved_bytes") and fleet.total("delete_references")
