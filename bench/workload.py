@@ -34,8 +34,7 @@ ALL_COLUMNS = ["id", "ts", "amount", "category", "name"]
 
 def fingerprint(ids: Array, amounts: Array) -> Array:
     """One integer per row that tells the versions of an id apart."""
-    cents: Array = np.rint(amounts * 100).astype(np.int64)
-    return ids * 100_000 + cents
+    return np.asarray(ids * 100_000 + np.rint(amounts * 100).astype(np.int64))
 
 
 @dataclass(frozen=True)
