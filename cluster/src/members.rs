@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use etcd_client::{EventType, GetOptions, KeyValue, PutOptions, WatchOptions};
+use futures::future::OptionFuture;
 use prost::Message;
 use scanfleet_protocol::{Error, Result, wire::Member};
 use tokio::{sync::watch, time::timeout};
@@ -76,9 +77,19 @@ impl Cluster {
         ttl: Duration,
     ) -> Result<std::convert::Infallible> {
         let seconds = ttl.as_secs().max(1) as i64;
-        let lease = self.request(move |mut client| async move { client.lease_grant(seconds, None).await }).await?.id();
-        let (mut keeper, mut replies) =
-            self.request(move |mut client| async move { client.lease_keep_alive(lease).await }).await?;
+        let renew =
+            |lease| self.request(move |mut client| async move { Ok((lease, client.lease_keep_alive(lease).await?)) });
+        // The lease outlives the loss of one of etcd's members, so it is renewed through another first.
+        let earlier = *leased.borrow();
+        let (lease, (mut keeper, mut replies)) = match OptionFuture::from(earlier.map(renew)).await {
+            Some(Ok(renewed)) => renewed,
+            _ => {
+                renew(
+                    self.request(move |mut client| async move { client.lease_grant(seconds, None).await }).await?.id(),
+                )
+                .await?
+            }
+        };
         // With the lease in the key, an earlier process of the same id cannot remove it.
         let key = &self.key(format_args!("{}{}/{lease:x}", role.directory(), member.borrow().id));
         loop {
@@ -88,11 +99,12 @@ impl Cluster {
                 .await?;
             leased.send_replace(Some(lease));
             self.0.connected.set(1);
-            while !matches!(timeout(ttl / 3, member.changed()).await, Ok(Ok(()))) {
+            while !matches!(timeout(ttl / 4, member.changed()).await, Ok(Ok(()))) {
                 keeper.keep_alive().await.map_err(unavailable)?;
                 // etcd reports an expired lease as one with no time left, and not as an error.
-                let reply =
-                    timeout(ttl, replies.message()).await.map_err(|_| Error::unavailable("etcd does not answer"))?;
+                let reply = timeout(ttl / 4, replies.message())
+                    .await
+                    .map_err(|_| Error::unavailable("etcd does not answer"))?;
                 reply
                     .map_err(unavailable)?
                     .filter(|reply| reply.ttl() > 0)

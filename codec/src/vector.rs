@@ -51,7 +51,9 @@ pub fn decode_payload(mut payload: &[u8]) -> Result<RoaringBitmap> {
     Ok(positions)
 }
 
-pub fn encode(mut positions: RoaringBitmap) -> Result<Vec<u8>> {
+pub fn encode(positions: &RoaringBitmap) -> Result<Vec<u8>> {
+    // `from_lsb0_bytes` keeps a block of exactly 4,096 positions as bits, which the format reads as an array.
+    let mut positions = RoaringBitmap::from_sorted_iter(positions).map_err(Error::internal)?;
     positions.optimize();
     let mut payload = Vec::new();
     payload.put_u32_le(PORTABLE_MAGIC);
@@ -75,9 +77,15 @@ mod tests {
 
     #[test]
     fn the_layout_is_the_specifications() {
-        let stored = encode([5].into()).unwrap();
+        let stored = encode(&[5].into()).unwrap();
         assert_eq!(stored[..20], [0, 0, 0, 34, 0xd1, 0xd3, 0x39, 0x64, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
-        assert_eq!(decode(&encode(sample()).unwrap()).unwrap(), sample());
+        assert_eq!(decode(&encode(&sample()).unwrap()).unwrap(), sample());
+    }
+
+    #[test]
+    fn a_block_of_exactly_4096_positions_survives() {
+        let positions = RoaringBitmap::from_lsb0_bytes(0, &[1, 0].repeat(6000));
+        assert!(decode(&encode(&positions).unwrap()).unwrap().iter().eq((0..6000).map(|n| n * 16)));
     }
 
     #[test]
@@ -96,7 +104,7 @@ mod tests {
 
     #[test]
     fn damage_is_noticed_and_never_panics() {
-        let stored = encode(sample()).unwrap();
+        let stored = encode(&sample()).unwrap();
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..3000 {
             let mut damaged = stored.clone();

@@ -109,14 +109,21 @@ impl Coordinator {
         self.job(caller, id).await
     }
 
-    pub(crate) async fn request_of(&self, caller: &Caller, id: &str) -> Result<ScanRequest> {
+    /// The request behind a cursor of one of a job's streams.
+    pub(crate) async fn request_of(&self, caller: &Caller, id: &str, cursor: &Cursor) -> Result<ScanRequest> {
+        let unpack = |record: JobRecord| match record.plan_digest == cursor.plan_digest
+            && record.stream_ends.contains(&cursor.end)
+        {
+            true => record.unpack_request(),
+            false => Err(Error::invalid(format!("the cursor does not fit any stream of job {id}"))),
+        };
         let is_usable = |record: &JobRecord| record.expires_ms > now_ms() && caller.may_see_jobs_of(&record.owner);
         let seen = self.0.seen_jobs.get(id).filter(is_usable);
         let patience = if seen.is_some() { STORE_PATIENCE } else { Duration::MAX };
         match (tokio::time::timeout(patience, self.own_job(caller, id)).await, seen) {
             (Ok(Ok(job)), _) if job.cancelled => Err(cancelled(id)),
-            (Ok(Ok(job)), _) => job.record.unpack_request(),
-            (Err(_) | Ok(Err(Error { kind: ErrorKind::Unavailable, .. })), Some(record)) => record.unpack_request(),
+            (Ok(Ok(job)), _) => unpack(job.record),
+            (Err(_) | Ok(Err(Error { kind: ErrorKind::Unavailable, .. })), Some(record)) => unpack(record),
             (Ok(Err(error)), _) => Err(error),
             (Err(elapsed), None) => Err(Error::unavailable(elapsed)),
         }

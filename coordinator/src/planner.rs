@@ -10,6 +10,7 @@ use scanfleet_protocol::{
     wire::{Cursor, Pin},
 };
 use scanfleet_storage::Storage;
+use tokio::sync::Semaphore;
 
 use crate::{
     Caller, CoordinatorOptions,
@@ -17,6 +18,8 @@ use crate::{
     plan::{Budget, Plan},
     table::{self, MetadataCache, Selection, Table, When, blocking},
 };
+
+const PLANNED_AT_ONCE: usize = 32;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
@@ -49,6 +52,8 @@ pub struct Planner {
     metadata: Arc<MetadataCache>,
     plans: Cache<Key, Arc<Plan>, ByMemory>,
     budget: Arc<Budget>,
+    /// The budget counts plans, and this bounds the metadata that is being read for them.
+    turns: Semaphore,
     tuning: Tuning,
 }
 
@@ -60,6 +65,7 @@ impl Planner {
             // Few expected items make one shard, so that a large plan fits.
             plans: Cache::with_weighter(32, options.plan_memory / 4, ByMemory),
             budget: Arc::new(Budget::new(options.plan_memory)),
+            turns: Semaphore::new(PLANNED_AT_ONCE),
             tuning: options.tuning,
             storage,
         })
@@ -68,6 +74,7 @@ impl Planner {
     /// Reads the table's metadata anew, so it sees the newest commit and checks the caller's rights.
     pub async fn open(&self, caller: &Caller, request: &ScanRequest) -> Result<(Box<dyn Table>, Rights)> {
         request.validate()?;
+        let _turn = self.turns.acquire().await;
         let (when, cache) = (When::of(request)?, self.metadata.clone());
         let Some(named) = self.catalogs.find(caller, &request.table)? else {
             let rights = Rights::within(caller.prefixes()?);
@@ -129,6 +136,7 @@ impl Planner {
     }
 
     async fn build(&self, table: &dyn Table, request: &ScanRequest, rights: &Arc<Rights>) -> Result<Arc<Plan>> {
+        let _turn = self.turns.acquire().await;
         let (pinned, owned_request) = (table.pinned().clone(), request.clone());
         let selection = Arc::new(blocking(move || Selection::bind(&owned_request, &pinned)).await?);
         let charge = Arc::new(self.budget.open());

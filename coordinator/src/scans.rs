@@ -85,7 +85,7 @@ impl Coordinator {
 
     async fn resolve(&self, caller: &Caller, ticket: &Ticket) -> Result<(ScanRequest, Arc<Plan>, Cursor)> {
         let request = match (&ticket.request, &ticket.job) {
-            (_, Some(job)) => self.request_of(caller, job).await?,
+            (_, Some(job)) => self.request_of(caller, job, &ticket.cursor.unwrap_or_default()).await?,
             (request, None) => request.clone().unwrap_or_default(),
         };
         let (plan, cursor) = match ticket.cursor {

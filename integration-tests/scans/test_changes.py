@@ -1,5 +1,7 @@
 """`scanfleet changes`: the rows that each commit inserted and deleted."""
 
+import json
+
 import pyarrow as pa
 import pytest
 
@@ -193,3 +195,15 @@ def test_a_delta_version_whose_log_is_gone_is_refused(tmp_path, cli):
         table.log_path(version).unlink()
     assert "version" in cli.error("changes", table, from_=1)
     cli.error("changes", table, from_=4)
+
+
+def test_changes_across_new_partition_columns_are_refused(tmp_path, cli):
+    table = DeltaTable(tmp_path / "t")
+    table.append(orders(range(3)))
+    commits = sorted((tmp_path / "t" / "_delta_log").glob("*.json"))
+    actions = [json.loads(line) for commit in commits for line in commit.read_text().splitlines()]
+    metadata = next(action["metaData"] for action in actions if "metaData" in action) | {"partitionColumns": ["id"]}
+    removed = [{"remove": action["add"]} for action in actions if "add" in action]
+    overwrite = commits[0].with_name(f"{len(commits):020}.json")
+    overwrite.write_text("\n".join(map(json.dumps, [{"metaData": metadata}, *removed])))
+    assert "changes the table's partition columns" in cli.error("changes", table, f"--from={len(commits) - 1}")

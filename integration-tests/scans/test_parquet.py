@@ -10,6 +10,7 @@ from pyarrow import flight
 
 from testkit import assert_same_rows, orders
 from testkit.parquet import write_parquet
+from testkit.samples import delta_orders, iceberg_orders
 
 
 @pytest.fixture
@@ -85,3 +86,36 @@ def test_an_overwritten_file_is_read_anew_and_fails_a_ticket_issued_before(tmp_p
     assert server.do_get(path).read_all()["id"].to_pylist() == [2, 3]
     with pytest.raises(pa.ArrowException, match="changed"):
         client.do_get(info.endpoints[0].ticket).read_all()
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"a": {"v": [None]}, "b": {"v": ["x"]}}, [None, "x"]),
+        ({"a": {"v": [[]]}, "b": {"v": [[1]]}}, [[], [1]]),
+        ({"a": {"v": [1]}, "b": {"V": [2]}}, [1, 2]),
+        ({"v=1/a": {"id": [0], "v": [1]}, "v=2/a": {"id": [0]}}, [1, 2]),
+        ({"v=1/a": {"id": [0]}, "z": {"id": [0], "v": [2]}}, [2, 1]),
+        ({"metadata/a": {"v": [1]}, "other/a": {"v": [2]}}, [1, 2]),
+    ],
+    ids=["null first", "empty list first", "letter case", "key stored first", "key stored later", "named metadata"],
+)
+def test_files_that_differ_lose_no_value(tmp_path, cli, files, expected):
+    for name, columns in files.items():
+        write_parquet(tmp_path / f"{name}.parquet", pa.table(columns))
+    assert cli.scan(tmp_path).rows["v"].to_pylist() == expected
+    assert cli.count(tmp_path, where="v IS NOT NULL") == sum(value is not None for value in expected)
+
+
+def test_times_that_are_finer_than_the_first_files_are_not_rounded(tmp_path, cli):
+    write_parquet(tmp_path / "a.parquet", pa.table({"v": pa.array([1], pa.timestamp("us"))}))
+    write_parquet(tmp_path / "b.parquet", pa.table({"v": pa.array([1001], pa.timestamp("ns"))}))
+    assert "b.parquet: the file has times that are finer" in cli.error("scan", tmp_path)
+
+
+def test_a_directory_inside_a_table_with_deletes_is_not_read_as_plain_parquet(tmp_path, cli):
+    iceberg_orders(tmp_path / "iceberg")
+    delta_orders(tmp_path / "delta")
+    write_parquet(tmp_path / "delta" / "day=1" / "removed.parquet", orders(range(3)))
+    assert "part of the Iceberg table" in cli.error("scan", tmp_path / "iceberg" / "data")
+    assert "part of the Delta table" in cli.error("scan", tmp_path / "delta" / "day=1")

@@ -43,6 +43,14 @@ impl Task {
         self.start == 0 && self.end.is_none()
     }
 
+    /// False only when bounds prove that one of an equality file's key columns cannot match.
+    pub fn may_have_keys_of(&self, deletes: &DeleteFile) -> bool {
+        let cannot_match = |keys: &ColumnBounds| {
+            self.bounds.iter().any(|data| data.field_id == keys.field_id && data.is_disjoint(keys))
+        };
+        !deletes.bounds.iter().any(cannot_match)
+    }
+
     /// The outer `None` is no constant, and the inner one a constant null.
     pub fn constant(&self, field_id: i32) -> Option<Option<Value>> {
         let constant = self.constants.iter().find(|constant| constant.field_id == field_id)?;
@@ -64,7 +72,7 @@ impl DeleteFile {
 
 impl ColumnBounds {
     /// Whether no value of one column, null included, can equal a value of the other.
-    pub fn is_disjoint(&self, other: &Self) -> bool {
+    fn is_disjoint(&self, other: &Self) -> bool {
         let below = |a: &Self, b: &Self| match (&a.upper, &b.lower) {
             (Some(upper), Some(lower)) => Value::from(upper) < Value::from(lower),
             _ => false,

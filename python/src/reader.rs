@@ -12,6 +12,7 @@ use arrow::{
 use parking_lot::Mutex;
 use pyo3::{exceptions::PyKeyboardInterrupt, prelude::*, types::PyCapsule};
 use scanfleet_protocol::{Error, ErrorKind, Result, Stats};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     EndpointPair, pairs,
@@ -26,6 +27,8 @@ struct Shared {
     runtime: Runtime,
     schema: SchemaRef,
     batches: Owned<tokio::sync::Mutex<scanfleet_client::Reader>>,
+    /// Ends the wait of a thread that holds `batches`.
+    closed: CancellationToken,
     /// Statistics and tasks done, which one thread may ask for while another waits for a batch.
     progress: Mutex<(Stats, u64)>,
 }
@@ -36,19 +39,27 @@ impl Reader {
             runtime,
             schema: reader.schema().clone(),
             batches: runtime.own(reader.into()),
+            closed: CancellationToken::new(),
             progress: Mutex::default(),
         }))
     }
 
     async fn next(&self) -> Result<Option<RecordBatch>> {
         let mut reader = self.0.batches.lock().await;
-        let batch = reader.next().await;
+        let batch = match self.0.closed.run_until_cancelled(reader.next()).await {
+            Some(batch) => batch,
+            None => {
+                reader.fail(closed());
+                reader.next().await
+            }
+        };
         *self.0.progress.lock() = (reader.stats(), reader.tasks_done());
         batch
     }
 
     async fn stop(&self) -> Result<()> {
-        self.0.batches.lock().await.fail(Error::new(ErrorKind::Cancelled, "the scan was closed"));
+        self.0.closed.cancel();
+        self.0.batches.lock().await.fail(closed());
         Ok(())
     }
 }
@@ -91,6 +102,10 @@ impl Reader {
         let stream = Stream { reader: self.clone(), python_thread: std::thread::current().id() };
         PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(stream)), c"arrow_array_stream")
     }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Cancelled, "the scan was closed")
 }
 
 struct Stream {

@@ -93,8 +93,9 @@ impl Connector {
 /// TCP's keep-alive finds clients that are gone. Pings would also cut off those that only pause, as gRPC's C core
 /// answers none while nobody reads.
 pub fn server() -> Server {
+    // Look-ahead holds streams open, and under any cap it could keep out the one that a reader waits for.
     Server::builder()
-        .max_concurrent_streams(4096)
+        .max_concurrent_streams(None)
         .initial_stream_window_size(FRAME_BYTES)
         .initial_connection_window_size(STREAM_WINDOW)
 }

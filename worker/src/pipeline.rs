@@ -145,6 +145,7 @@ impl Pipeline {
 
     async fn start_task(&self, task: Arc<OpenTask>, mut slices: Slices, send: impl Fn(Step)) -> Result<()> {
         while let Some(slice) = slices.try_next().await? {
+            let slice = task.sized(slice);
             self.slices_ahead.acquire().await.map_err(Error::internal)?.forget();
             let memory = self.decoding.take(slice.bytes()).await?;
             let (sender, pieces) = mpsc::channel(slice.batches_in((memory.num_permits() as u64) << 10));

@@ -96,6 +96,11 @@ impl OpenTask {
         self.context.task(self.index)
     }
 
+    pub fn sized(&self, slice: Slice) -> Slice {
+        let columns = [&self.stages.early, &self.stages.late].into_iter().filter(|columns| !columns.is_empty());
+        columns.fold(slice, |slice, columns| slice.with_filled(columns, self.task()))
+    }
+
     pub async fn scan(self: Arc<Self>, mut slice: Slice, pieces: mpsc::Sender<Piece>) -> Result<()> {
         let deletes = self.deletes_beside_data(&mut slice).await?;
         let Survivors { rows, columns: kept } = self.survivors(&mut slice, &deletes).await?;
@@ -194,7 +199,7 @@ impl OpenTask {
         let columns: Vec<ArrayRef> = vec![
             Arc::new(StringArray::from(vec![self.task().path()])),
             Arc::new(Int64Array::from(vec![mask.len() as i64])),
-            Arc::new(BinaryArray::from_iter_values([vector::encode(mask)?])),
+            Arc::new(BinaryArray::from_iter_values([vector::encode(&mask)?])),
         ];
         let batch = RecordBatch::try_new(self.context.scan.schema.clone(), columns)?;
         Ok(Some(Piece { task: self.index, rows: Rows::all(0..1), batch: Some(batch), ends_task: true }))

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 
 use super::{CatalogTable, Loaded, Properties};
 
-/// For credentials that do not say when they expire.
+/// Even without credentials that expire sooner, the catalog is asked again, since it may have withdrawn the table.
 const ASSUMED_LIFE_MS: i64 = 10 * 60_000;
 /// Iceberg's names for a store's options, and object_store's.
 const OPTIONS: [(&str, &str); 8] = [
@@ -123,6 +123,5 @@ fn credentials(loaded: &Loaded) -> (Vec<Credential>, i64) {
     };
     let credentials: Vec<_> =
         sources.iter().map(credential).filter(|credential| !credential.options.is_empty()).collect();
-    let renew_at = if credentials.is_empty() { i64::MAX } else { now_ms().saturating_add(life / 2) };
-    (credentials, renew_at)
+    (credentials, now_ms().saturating_add(life.min(ASSUMED_LIFE_MS) / 2))
 }

@@ -24,6 +24,8 @@ use crate::{
 /// A head that is silent for this long, or for several times the usual wait, is also started on another worker.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 const PATIENCE_FACTOR: u32 = 8;
+/// How often in a row a run may work for long, deliver nothing and fail, without using up the grace period.
+const SILENT_FAILURES: u32 = 3;
 
 pub struct MergeOptions {
     pub limit: Option<u64>,
@@ -45,6 +47,7 @@ pub struct Merge {
     usual_wait: Duration,
     /// Since when nothing has worked.
     failing_since: Option<Instant>,
+    silent_failures: u32,
     renewed_credentials: bool,
 }
 
@@ -53,6 +56,7 @@ struct Launched {
     worker: String,
     access: Access,
     run: Box<dyn Run>,
+    started: Instant,
     /// Read and delivered so far.
     bytes: u64,
 }
@@ -67,6 +71,7 @@ impl Merge {
             next_task: cursor.task,
             usual_wait: Duration::ZERO,
             failing_since: None,
+            silent_failures: 0,
             renewed_credentials: false,
             plan,
             options,
@@ -89,7 +94,7 @@ impl Merge {
                 Err(error) => self.recover(error).await?,
             }
         };
-        (self.failing_since, self.renewed_credentials) = (None, false);
+        (self.failing_since, self.silent_failures, self.renewed_credentials) = (None, 0, false);
         self.deliver(output, wanted - known)
     }
 
@@ -183,6 +188,7 @@ impl Merge {
             worker: worker.member.id.clone(),
             access,
             run: worker.executor.start(assignment),
+            started: Instant::now(),
             bytes: 0,
         })
     }
@@ -220,6 +226,7 @@ impl Merge {
         if backup_won {
             tracing::warn!(slow = head.worker, taken_by = backup.worker, "moving a straggler's tasks");
             std::mem::swap(head, &mut backup);
+            self.failing_since = None;
             self.count_retry(&backup.tasks);
             self.fleet.avoid(&backup.worker, patience * PATIENCE_FACTOR);
             self.relaunch(|launched| launched.worker == backup.worker, None).await?;
@@ -232,7 +239,14 @@ impl Merge {
 
     /// Returns the error unless it is one that starting again can cure.
     async fn recover(&mut self, error: Error) -> Result<()> {
-        let Some(Launched { worker, access, .. }) = self.running.front() else { return Err(error) };
+        let Some(Launched { worker, access, started, .. }) = self.running.front() else { return Err(error) };
+        // A run that lasted had a worker, even if it delivered nothing. One that kills every worker must still end.
+        if self.failing_since.is_some()
+            && started.elapsed() > self.options.grace / 2
+            && self.silent_failures < SILENT_FAILURES
+        {
+            (self.failing_since, self.silent_failures) = (None, self.silent_failures + 1);
+        }
         let (worker, access) = (worker.clone(), access.clone());
         match error.kind {
             ErrorKind::Unavailable => {

@@ -26,11 +26,38 @@ pub async fn open_path(files: Files, cache: Arc<MetadataCache>, table: &str, whe
         return parquet::open(files, url, Some(file), when).await;
     }
     has_log.map_err(at_url)?;
-    if has_metadata.map_err(at_url)? {
-        let newest = iceberg::newest_metadata(&files, &metadata).await?;
+    if has_metadata.map_err(at_url)?
+        && let Some(newest) = iceberg::newest_metadata(&files, &metadata).await?
+    {
         return iceberg::open_file(files, cache, newest, when).await;
     }
+    refuse_part_of_a_table(&files, cache, &url).await?;
     parquet::open(files, url, None, when).await
+}
+
+/// A table's directories also hold files that it has removed, and rows that it has deleted.
+async fn refuse_part_of_a_table(files: &Files, cache: Arc<MetadataCache>, url: &str) -> Result<()> {
+    let mut root = url;
+    while let Some((parent, _)) = root.rsplit_once('/').filter(|(_, name)| name.contains('=')) {
+        root = parent;
+    }
+    let inside = |what, root| {
+        Error::invalid(format!("{url} is part of the {what} table {root}; scan that, with a filter if need be"))
+    };
+    if root != url && files.has_entries(&format!("{root}/_delta_log")).await == Ok(true) {
+        return Err(inside("Delta", root));
+    }
+    if let Some(root) = root.strip_suffix("/data")
+        && let Ok(Some(newest)) = iceberg::newest_metadata(files, &format!("{root}/metadata")).await
+    {
+        let history = iceberg::open_file(files.clone(), cache, newest, &When::Newest).await?.snapshots().await?;
+        let has_only_appends = history.first().is_some_and(|first| first.parent.is_none())
+            && history.iter().all(|commit| commit.operation == "append");
+        if !has_only_appends {
+            return Err(inside("Iceberg", root));
+        }
+    }
+    Ok(())
 }
 
 /// An absolute path or a URL, with no slash at its end.

@@ -24,6 +24,7 @@ use scanfleet_storage::{Files, ObjectInfo};
 use super::{DataFile, Listing, Partition, Pinned, Selection, Table, When, listing::constant, too_deep};
 use crate::plan::Charge;
 
+const FILES_ASKED_FOR_TYPES: usize = 32;
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 /// Names that show a table whose data files do not tell which rows are live.
 const OTHER_FORMATS: [(&str, &str); 6] = [
@@ -38,7 +39,8 @@ const OTHER_FORMATS: [(&str, &str); 6] = [
 struct ParquetTable {
     pinned: Pinned,
     files: Vec<(File, BTreeMap<String, Option<String>>)>,
-    partition_columns: Vec<FieldRef>,
+    /// Each with whether files store it too. A stored value comes before the directory's.
+    partition_columns: Vec<(FieldRef, bool)>,
 }
 
 /// `single` is set when `url` is a file.
@@ -82,17 +84,29 @@ pub async fn open(storage: Files, url: String, single: Option<ObjectInfo>, when:
     }
 
     let mut next_id = 0;
-    let read_columns = async {
-        stored_columns(Footer::read(&storage, first, 64 << 10, false).await?.0.metadata.file_metadata(), &mut next_id)
-    };
-    let mut columns = read_columns.await.in_file(FileRole::Data, &first.url)?;
-    keys.retain(|key| columns.iter().all(|column| column.name() != key));
-    let partition_column = |(key, id): (String, i32)| {
+    let mut columns = read_columns(&storage, first, &mut next_id).await?;
+    // A column that is all null in the first file has no type there.
+    for (file, _) in files.iter().skip(1).take(FILES_ASKED_FOR_TYPES) {
+        if !columns.iter().any(|column| is_untyped(column)) {
+            break;
+        }
+        for typed in read_columns(&storage, file, &mut next_id).await? {
+            columns
+                .iter_mut()
+                .filter(|column| column.name() == typed.name() && is_untyped(column))
+                .for_each(|column| *column = typed.clone());
+        }
+    }
+    let mut partition_columns = Vec::new();
+    for (key, id) in keys.into_iter().zip(next_id + 1..) {
+        let stored = columns.iter().find(|column| *column.name() == key).cloned();
         let data_type = infer_type(files.iter().filter_map(|(_, values)| values.get(&key)?.as_deref()));
-        FieldRef::from(Field::new(key, data_type, true).with_id(id))
-    };
-    let partition_columns: Vec<_> = keys.into_iter().zip(next_id + 1..).map(partition_column).collect();
-    columns.extend(partition_columns.iter().cloned());
+        let column = stored
+            .clone()
+            .unwrap_or_else(|| Field::new(&key, data_type, true).with_id(id).with_file_names(&[&key]).into());
+        columns.extend(stored.is_none().then(|| column.clone()));
+        partition_columns.push((column, stored.is_some()));
+    }
     let pinned = Pinned {
         format: "parquet",
         source: url,
@@ -102,6 +116,17 @@ pub async fn open(storage: Files, url: String, single: Option<ObjectInfo>, when:
         metadata_columns: Vec::new(),
     };
     Ok(Box::new(ParquetTable { pinned, files, partition_columns }))
+}
+
+async fn read_columns(storage: &Files, file: &File, next_id: &mut i32) -> Result<Vec<FieldRef>> {
+    let footer = Footer::read(storage, file, 64 << 10, false).await;
+    footer
+        .and_then(|(footer, _)| stored_columns(footer.metadata.file_metadata(), next_id))
+        .in_file(FileRole::Data, &file.url)
+}
+
+fn is_untyped(field: &Field) -> bool {
+    field.data_type().is_null() || children(field.data_type()).iter().any(|child| is_untyped(child))
 }
 
 fn no_history(url: &str) -> Error {
@@ -171,7 +196,10 @@ fn by_name(stored: &Field, next_id: &mut i32, needs_micros: &mut dyn Iterator<It
         .data_type()
         .clone(),
     };
-    Field::new(stored.name(), data_type, stored.is_nullable()).with_id(id).with_file_names(&[stored.name()])
+    Field::new(stored.name(), data_type, stored.is_nullable())
+        .with_id(id)
+        .with_file_names(&[stored.name()])
+        .ignoring_case()
 }
 
 #[async_trait]
@@ -183,32 +211,30 @@ impl Table for ParquetTable {
     async fn list(&self, selection: &Arc<Selection>, charge: &Arc<Charge>) -> Result<Listing> {
         let mut listing = Listing::default();
         for (file, texts) in &self.files {
-            let text = |column: &FieldRef| texts.get(column.name()).and_then(Option::as_deref);
-            let values = self
-                .partition_columns
-                .iter()
-                .map(|column| text(column).map(|text| parse_value(text, column)).transpose());
-            let values: Vec<_> = values.collect::<Result<_>>().in_file(FileRole::Data, &file.url)?;
-            let constants =
-                self.partition_columns.iter().zip(&values).map(|(column, value)| constant(column.id(), value.clone()));
-            let mut task = Task { file: Some(file.clone()), constants: constants.collect(), ..Task::default() };
+            let (mut task, mut partition) =
+                (Task { file: Some(file.clone()), ..Task::default() }, Partition::default());
+            for (column, is_stored) in &self.partition_columns {
+                let Some(text) = texts.get(column.name()) else { continue };
+                let value = match text.as_ref().map(|text| parse_value(text, column)).transpose() {
+                    Err(_) if *is_stored => continue,
+                    value => value.in_file(FileRole::Data, &file.url)?,
+                };
+                task.constants.push(constant(column.id(), value.clone()));
+                partition.values.push(value);
+                let separator = if partition.label.is_empty() { "" } else { "/" };
+                partition.label += &format!("{separator}{}={}", column.name(), text.as_deref().unwrap_or("null"));
+            }
+            let is_stored =
+                |id| self.partition_columns.iter().any(|(column, is_stored)| *is_stored && column.id() == id);
             let matches = selection.matches(|column| match column.id() {
                 metadata_columns::FILE => Bounds::constant(Some(Value::text(&file.url))),
-                id => task.constant(id).map_or_else(Bounds::default, Bounds::constant),
+                id => task.constant(id).filter(|_| !is_stored(id)).map_or_else(Bounds::default, Bounds::constant),
             });
             if selection.prunes(matches) {
                 continue;
             }
             task.set_matches(matches);
-            let label = self
-                .partition_columns
-                .iter()
-                .map(|column| format!("{}={}", column.name(), text(column).unwrap_or("null")));
-            let file = DataFile::new(
-                task,
-                Arc::new(Partition { spec: 0, values, label: label.collect::<Vec<_>>().join("/") }),
-                0,
-            );
+            let file = DataFile::new(task, Arc::new(partition), 0);
             charge.add(file.bytes())?;
             listing.files.push(file);
         }

@@ -91,13 +91,8 @@ pub struct Use {
 }
 
 impl Use {
-    /// A file is left out only when bounds prove that one of the key columns cannot match.
     pub fn needs(&self, context: &Context, file: u32) -> bool {
-        let (data, deletes) = (&context.task(self.task).bounds, &self.list.files(context)[file as usize].bounds);
-        let cannot_match = |keys: &scanfleet_protocol::wire::ColumnBounds| {
-            data.iter().any(|data| data.field_id == keys.field_id && data.is_disjoint(keys))
-        };
-        file >= self.first && !deletes.iter().any(cannot_match)
+        file >= self.first && context.task(self.task).may_have_keys_of(&self.list.files(context)[file as usize])
     }
 }
 

@@ -5,7 +5,7 @@ use arrow::{
     compute::{CastOptions, cast_with_options},
     datatypes::{DataType, TimeUnit},
 };
-use scanfleet_protocol::Result;
+use scanfleet_protocol::{Error, Result};
 
 /// Allows promotions, and other spellings of one type. A cast such as text to number would invent values.
 pub fn is_readable(stored: &DataType, wanted: &DataType) -> bool {
@@ -17,7 +17,7 @@ pub fn is_readable(stored: &DataType, wanted: &DataType) -> bool {
     };
     match (stored, wanted) {
         _ if stored == wanted => true,
-        (Null, _) | (_, Null) => true,
+        (Null, _) => true,
         (Dictionary(_, values), _) => is_readable(values, wanted),
         (_, Dictionary(_, values)) => is_readable(stored, values),
         (_, Decimal128(_, to) | Decimal256(_, to)) => scale(stored).is_some_and(|from| from <= *to),
@@ -36,7 +36,7 @@ pub fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
     };
     Ok(match (array.data_type(), wanted) {
         (stored, _) if stored == wanted => array.clone(),
-        (DataType::Null, _) | (_, DataType::Null) => new_null_array(wanted, array.len()),
+        (DataType::Null, _) => new_null_array(wanted, array.len()),
         // The cast from seconds checks for overflow.
         (DataType::Date32, DataType::Timestamp(..)) => {
             convert(&cast(array, &DataType::Timestamp(TimeUnit::Second, None))?, wanted)?
@@ -44,6 +44,9 @@ pub fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
         // Files store instants. A cast between zones would read them as wall-clock times.
         (DataType::Timestamp(from, zone), DataType::Timestamp(to, _)) => {
             let scaled = if from == to { array.clone() } else { cast(array, &DataType::Timestamp(*to, zone.clone()))? };
+            if to < from && *cast(&scaled, array.data_type())? != **array {
+                return Err(Error::data(format!("the file has times that are finer than the column's type, {wanted}")));
+            }
             make_array(scaled.into_data().into_builder().data_type(wanted.clone()).build()?)
         }
         _ => cast(array, wanted)?,

@@ -191,6 +191,13 @@ impl Slice {
         (bytes.saturating_sub(self.stored_bytes) / batch_bytes).min(64) as usize + 2
     }
 
+    /// Adds the columns that are filled in, and not decoded, to the slice's estimate.
+    pub fn with_filled(mut self, columns: &Columns, task: &Task) -> Self {
+        // Reading reports a file that does not fit the columns.
+        self.decoded_row_bytes += self.projection(columns).map_or(0, |projection| projection.filled_row_bytes(task));
+        self
+    }
+
     fn batch_rows(&self) -> usize {
         ((BATCH_BYTES / self.decoded_row_bytes) as usize).clamp(1, self.most_batch_rows)
     }

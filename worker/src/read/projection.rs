@@ -93,6 +93,7 @@ struct Stored {
     /// Among the fields of its parent.
     index: usize,
     first_leaf: usize,
+    /// It was wanted by id, and found through a name mapping.
     by_name: bool,
 }
 
@@ -127,7 +128,7 @@ impl<'a> Level<'a> {
         // Hive writes names in lower case, and Spark matches them in any.
         self.at(
             named(|a, b| a == b).or_else(|| named(str::eq_ignore_ascii_case).filter(|_| wanted.ignores_case()))?,
-            true,
+            id.is_some(),
         )
     }
 }
@@ -172,6 +173,11 @@ impl Projection {
             .map(|stored| (stored.first_leaf, stored.field.clone()))
     }
 
+    /// Roughly what a row takes in the columns that the file does not store.
+    pub fn filled_row_bytes(&self, task: &Task) -> u64 {
+        self.nodes.iter().map(|node| node.filled_bytes(task)).sum::<usize>() as u64
+    }
+
     pub fn missing(&self, columns: &Columns) -> Option<String> {
         (0..self.nodes.len()).find(|index| self.leaf(*index).is_none()).map(|index| columns.columns[index].name())
     }
@@ -212,7 +218,7 @@ impl Node {
     fn new(wanted: &Field, stored: Option<Stored>, leaves: &mut Vec<(usize, DataType)>) -> Result<Self> {
         use DataType::{List, Map, Null, Struct};
 
-        let stored = stored.filter(|stored| !stored.field.data_type().is_null() && !wanted.data_type().is_null());
+        let stored = stored.filter(|stored| !stored.field.data_type().is_null());
         let stored_type = stored.as_ref().map_or(&Null, |stored| stored.field.data_type());
         let level = Level::new(children(stored_type), stored.as_ref().map_or(0, |stored| stored.first_leaf));
         let leaves_before = leaves.len();
@@ -295,6 +301,17 @@ impl Node {
             (_, _, Some(default)) => Ok(take(default, &UInt32Array::from_value(0, rows), None)?),
             _ => Ok(new_null_array(&self.data_type, rows)),
         }
+    }
+
+    fn filled_bytes(&self, task: &Task) -> usize {
+        let own = match (task.constant(self.id), &self.default) {
+            _ if self.stored.is_some() => 0,
+            (Some(Some(Value::Bytes(bytes))), _) => bytes.len() + 4,
+            _ if self.id == FILE => task.path().len() + 4,
+            (_, Some(default)) => default.to_data().get_slice_memory_size().unwrap_or(0),
+            _ => self.data_type.primitive_width().unwrap_or(4),
+        };
+        own + self.children.iter().map(|child| child.filled_bytes(task)).sum::<usize>()
     }
 
     fn has_constant(&self, task: &Task) -> bool {

@@ -45,7 +45,7 @@ impl<'a> Pruner<'a> {
                     let may_have_nan = !task.bounds.iter().any(|bounds| bounds.field_id == id && !bounds.may_have_nan);
                     Evidence::Stored { leaf, field, wanted: column.data_type().clone(), may_have_nan }
                 }
-                (id, _) if column.path().len() == 1 => {
+                (id, None) if column.path().len() == 1 => {
                     Evidence::Fixed(task.constant(id).map_or_else(Bounds::default, Bounds::constant))
                 }
                 _ => Evidence::Fixed(Bounds::default()),

@@ -1,13 +1,15 @@
 //! What single commits say: the table's history, and the rows that each changed.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
+
+use arrow::datatypes::FieldRef;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use hashbrown::HashMap;
-use scanfleet_protocol::{Error, ErrorKind, FileRole, Result, ResultExt, api::Snapshot, limits};
+use scanfleet_protocol::{Error, ErrorKind, FileRole, Result, ResultExt, api::Snapshot, column::FieldExt, limits};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Delta, State, actions::FileAction, replay, snapshot, tasks::TaskBuilder};
+use super::{Delta, State, actions::FileAction, replay, schema::Columns, snapshot, tasks::TaskBuilder};
 use crate::{
     plan::Charge,
     table::{Listing, Selection, blocking, listing::Change},
@@ -72,6 +74,8 @@ pub async fn history(table: &Delta) -> Result<Vec<Snapshot>> {
 struct FileLine {
     add: Option<FileAction>,
     remove: Option<FileAction>,
+    #[serde(rename = "metaData")]
+    metadata: Option<serde::de::IgnoredAny>,
 }
 
 pub async fn changes(table: &Delta, from: i64, selection: &Arc<Selection>, charge: &Arc<Charge>) -> Result<Listing> {
@@ -85,7 +89,10 @@ pub async fn changes(table: &Delta, from: i64, selection: &Arc<Selection>, charg
             _ => error,
         })?;
         // A compaction says that it changes no data.
-        lines.retain(|line| line.add.iter().chain(&line.remove).any(|action| action.data_change != Some(false)));
+        lines.retain(|line| {
+            line.metadata.is_some()
+                || line.add.iter().chain(&line.remove).any(|action| action.data_change != Some(false))
+        });
         charge.add(lines.len() * 2 * size_of::<FileLine>())?;
         Ok::<_, Error>((version, lines))
     };
@@ -96,6 +103,9 @@ pub async fn changes(table: &Delta, from: i64, selection: &Arc<Selection>, charg
     blocking(move || {
         let mut builder = TaskBuilder::new(&table, &selection, &charge);
         for (ordinal, (version, lines)) in commits.into_iter().enumerate() {
+            if lines.iter().any(|line| line.metadata.is_some()) {
+                check_layout(&table, version, lines.iter().any(|line| line.remove.is_some()))?;
+            }
             let (added, removed): (Vec<_>, Vec<_>) = lines.into_iter().map(|line| (line.add, line.remove)).unzip();
             let (added, mut removed) = (by_path(added), by_path(removed));
             complete(&table, version, &added, &mut removed)?;
@@ -108,6 +118,23 @@ pub async fn changes(table: &Delta, from: i64, selection: &Arc<Selection>, charg
         Ok(builder.listing)
     })
     .await
+}
+
+/// All files are read with the last version's columns, which cannot describe those from before a table was replaced.
+fn check_layout(table: &State, version: i64, removes_files: bool) -> Result<()> {
+    let (before, now) = (Columns::new(snapshot(&table.kernel, Some(version - 1))?.as_ref())?, &table.columns);
+    let stored_as = |columns: &Columns, field: &FieldRef| columns.physical_names.get(&field.id()).cloned();
+    let partitioning =
+        |columns: &Columns| BTreeSet::from_iter(columns.partition.iter().map(|field| stored_as(columns, field)));
+    let is_remapped = |old: &FieldRef| {
+        now.fields.iter().any(|new| new.name() == old.name() && stored_as(now, new) != stored_as(&before, old))
+    };
+    if partitioning(&before) != partitioning(now) || (removes_files && before.fields.iter().any(is_remapped)) {
+        return Err(Error::unsupported(format!(
+            "version {version} changes the table's partition columns or column mapping; read the changes from it on"
+        )));
+    }
+    Ok(())
 }
 
 fn by_path(actions: Vec<Option<FileAction>>) -> HashMap<String, FileAction> {

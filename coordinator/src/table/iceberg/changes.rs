@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use hashbrown::{HashMap, HashSet};
-use scanfleet_protocol::{Error, Result};
+use scanfleet_protocol::{
+    Error, Result,
+    wire::{Deletes, Task},
+};
 
 use super::{
     Iceberg, MANIFESTS_IN_FLIGHT,
@@ -109,6 +112,18 @@ async fn commits(
     ))
 }
 
+fn is_global(entry: &DeleteEntry) -> bool {
+    matches!(entry.kind, Kind::Equality { is_global: true, .. })
+}
+
+/// False when bounds show that none of the task's deletes can hit it, as with keys that only grow.
+fn may_lose_rows(task: &Task, listing: &Listing) -> bool {
+    let Deletes { position_files, vector, equality } = task.deletes();
+    let mut key_files =
+        equality.iter().flat_map(|range| &listing.equality_lists[range.list as usize].files[range.first as usize..]);
+    !position_files.is_empty() || vector.is_some() || key_files.any(|keys| task.may_have_keys_of(keys))
+}
+
 fn data_key(file: &DataFile) -> (&str, i64) {
     (file.task.path(), file.sequence)
 }
@@ -146,22 +161,27 @@ impl Entries {
             let mut files: Vec<DataFile> = Vec::new();
             if !extra_deletes.is_empty() {
                 let whole: HashSet<_> = whole.iter().map(|file| data_key(file)).collect();
-                let is_global =
-                    extra_deletes.iter().any(|entry| matches!(entry.kind, Kind::Equality { is_global: true, .. }));
+                let is_global = extra_deletes.iter().any(|entry| is_global(entry));
                 let partitions: BTreeSet<_> = extra_deletes.iter().map(|entry| &entry.partition).collect();
                 let may_be_hit = |file: &&DataFile| {
                     (is_global || partitions.contains(&file.partition)) && !whole.contains(&data_key(file))
                 };
                 files.extend(entries_of(&self.data, live_in.iter()).into_iter().filter(may_be_hit).cloned());
                 attach(&mut files, &extra_deletes, listing, charge)?;
-                files.retain(|file| file.task.deletes.is_some());
+                files.retain(|file| may_lose_rows(&file.task, listing));
             }
             let removed_by: Vec<_> = files.iter_mut().map(|file| file.task.deletes.take()).collect();
             files.extend(whole.into_iter().cloned());
             if files.is_empty() {
                 continue;
             }
-            attach(&mut files, &entries_of(&self.deletes, live_in.iter()), listing, charge)?;
+            let partitions: BTreeSet<_> = files.iter().map(|file| file.partition.clone()).collect();
+            let oldest = files.iter().map(|file| file.sequence).min().unwrap_or(0);
+            let mut deletes = entries_of(&self.deletes, live_in.iter());
+            deletes.retain(|entry| {
+                entry.sequence >= oldest && (is_global(entry) || partitions.contains(&entry.partition))
+            });
+            attach(&mut files, &deletes, listing, charge)?;
             for (file, removed_by) in files.into_iter().zip(removed_by.into_iter().chain(std::iter::repeat(None))) {
                 charge.add(file.bytes())?;
                 listing.files.push(file.changed(change, ordinal, commit.id, removed_by));

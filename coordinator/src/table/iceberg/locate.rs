@@ -9,8 +9,8 @@ const HINT_BYTES: usize = 4096;
 const SUFFIXES: [&str; 3] = [".gz.metadata.json", ".metadata.json.gz", ".metadata.json"];
 const CANDIDATES_LISTED: usize = 10;
 
-/// The current metadata file in a table's metadata directory.
-pub async fn newest_metadata(files: &Files, directory: &str) -> Result<String> {
+/// The current metadata file in a table's metadata directory. `None` if nothing there is Iceberg's.
+pub async fn newest_metadata(files: &Files, directory: &str) -> Result<Option<String>> {
     let hint_url = format!("{directory}/version-hint.text");
     let hint = match files.read(&hint_url, HINT_BYTES).await {
         Err(error) if error.kind == ErrorKind::NotFound => String::new(),
@@ -43,7 +43,7 @@ pub async fn newest_metadata(files: &Files, directory: &str) -> Result<String> {
         let Some(found) = find(files, directory, &format!("v{later}")).await? else { break };
         newest = found;
     }
-    Ok(newest)
+    Ok(Some(newest))
 }
 
 async fn find(files: &Files, directory: &str, stem: &str) -> Result<Option<String>> {
@@ -57,8 +57,14 @@ async fn find(files: &Files, directory: &str, stem: &str) -> Result<Option<Strin
     Ok(None)
 }
 
-async fn newest_listed(files: &Files, directory: &str) -> Result<String> {
+async fn newest_listed(files: &Files, directory: &str) -> Result<Option<String>> {
     let listed = files.list(directory).await.map_err(|error| error.context(directory))?;
+    if !listed
+        .iter()
+        .any(|file| SUFFIXES.iter().chain(&[".avro", "hint.text"]).any(|suffix| file.name.ends_with(suffix)))
+    {
+        return Ok(None);
+    }
     let is_metadata = |name: &String| {
         !name.starts_with('.') && !name.contains('/') && SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
     };
@@ -83,7 +89,7 @@ async fn newest_listed(files: &Files, directory: &str) -> Result<String> {
     if names.len() > 1 {
         tracing::warn!("{directory} has no version hint; reading {newest}, which has the highest version");
     }
-    Ok(format!("{directory}/{newest}"))
+    Ok(Some(format!("{directory}/{newest}")))
 }
 
 /// Finds the files of a table that was copied or moved.
