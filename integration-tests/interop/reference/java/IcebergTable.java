@@ -106,7 +106,8 @@ public final class IcebergTable {
     Object value = new InternalRecordWrapper(schema.asStruct()).wrap(record).get(0, Object.class);
     Literal<?> literal = null;
     if (value != null) {
-      literal = field.type() instanceof Types.TimestampNanoType ? Expressions.nanos((Long) value) : Expressions.lit(value);
+      boolean isNanos = field.type() instanceof Types.TimestampNanoType;
+      literal = isNanos ? Expressions.nanos((Long) value) : Expressions.lit(value);
     }
     table().updateSchema().addColumn(parent, field.name(), field.type(), null, literal).commit();
   }
