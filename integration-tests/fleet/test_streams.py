@@ -151,3 +151,13 @@ def test_a_quiet_stream_gets_its_schema_and_then_heartbeats(start, grouped, s3):
         assert [len(reader.read_chunk().data) for _ in range(2)] == [0, 0]
         held.release()
         assert_in_order(reader.read_all(), grouped.rows)
+
+
+def test_a_worker_resumes_a_signed_ticket_inside_a_task(fleet, one_task):
+    (endpoint,) = endpoints(fleet.coordinators[0].url, one_task, streams=1, direct=True)
+    worker = endpoint.locations[0]
+    with flight.connect(worker) as client:
+        first = next(chunk for chunk in client.do_get(endpoint.ticket, call()) if len(chunk.data))
+    ticket = json.loads(endpoint.ticket.ticket) | {"cursor": json.loads(first.app_metadata.to_pybytes())["cursor"]}
+    assert len(first.data) < len(one_task.rows)
+    assert_in_order(fetch(worker, ticket), one_task.rows[len(first.data) :])

@@ -152,7 +152,25 @@ impl KeySet {
 
 #[cfg(test)]
 mod tests {
+    use arrow::array::{Float64Array, StringArray};
+
     use super::*;
+
+    #[test]
+    fn a_composite_key_is_found_whole_and_only_in_files_from_the_first_on() {
+        let keys = |pairs: &[(Option<&str>, f64)]| {
+            let (texts, floats): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
+            Keys::new(&[Arc::new(StringArray::from(texts)), Arc::new(Float64Array::from(floats))]).unwrap()
+        };
+        let mut set = KeySet::default();
+        set.insert(&keys(&[(None, f64::NAN)]), 1);
+        set.insert(&keys(&[(None, f64::NAN), (Some("a"), 0.0)]), 0);
+        let probed = keys(&[(None, -f64::NAN), (Some("a"), 0.0), (Some("a"), -0.0), (Some(""), f64::NAN)]);
+        assert_eq!(
+            [0, 1].map(|first| set.contains(&probed, first).set_indices().collect::<Vec<_>>()),
+            [vec![0, 1], vec![0]]
+        );
+    }
 
     #[test]
     fn keys_inside_and_outside_the_dense_range_keep_their_newest_file() {

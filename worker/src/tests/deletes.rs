@@ -2,7 +2,7 @@
 
 use scanfleet_protocol::wire::Assignment;
 
-use super::fixture::{Fixture, assignment, equality, positions};
+use super::fixture::{Fixture, assignment, equality, next, positions};
 use crate::WorkerOptions;
 
 fn ids_but(end: i64, deleted: &[i64]) -> (Vec<i64>, scanfleet_protocol::Result<()>) {
@@ -70,4 +70,26 @@ async fn keys_beyond_the_budget_are_taken_in_passes_and_a_task_fails_only_on_its
 
     fixture.keys("keys0", (0..20_000).map(|key| key * 4)).await;
     assert!(fixture.scan(&assignment).await == ((0..80_000).filter(live).collect(), Ok(())));
+}
+
+#[tokio::test]
+async fn a_scan_that_stops_early_caches_no_mask() {
+    let fixture = Fixture::new(2);
+    let whole =
+        assignment(fixture.tasks(1, 90_000, equality(0)).await, vec![], vec![fixture.keys("keys", [1, 89_000]).await]);
+    next(fixture.start(&Assignment { limit: Some(1), ..whole.clone() }).as_mut()).await.unwrap();
+    fixture.until_released().await;
+    assert_eq!(fixture.worker.current_load().mask_bytes, 0);
+    assert!(fixture.scan(&whole).await == ids_but(90_000, &[1, 89_000]));
+    assert!(fixture.worker.current_load().mask_bytes > 0);
+}
+
+#[tokio::test]
+async fn a_path_matches_without_its_bucket_and_never_with_another() {
+    let fixture = Fixture::new(2);
+    let mut assignment =
+        assignment(fixture.tasks(2, 3, positions(&[0])).await, vec![fixture.first_rows("deletes", 2).await], vec![]);
+    assignment.tasks[0].recorded_path = "s3://other/data0".into();
+    assignment.tasks[1].recorded_path = "/data1".into();
+    assert_eq!(fixture.scan(&assignment).await, ids_but(6, &[3]));
 }

@@ -11,7 +11,7 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, memory::InMemory, path::Path,
 };
 use parking_lot::Mutex;
-use parquet::arrow::ArrowWriter;
+use parquet::{arrow::ArrowWriter, file::properties::WriterProperties};
 use scanfleet_protocol::{
     Executor, Payload, Result, Run,
     api::WorkerLoad,
@@ -130,7 +130,8 @@ impl Fixture {
 
     async fn write(&self, name: &str, columns: Vec<(&str, ArrayRef)>) -> File {
         let batch = RecordBatch::try_from_iter(columns).unwrap();
-        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+        let properties = WriterProperties::builder().set_max_row_group_row_count(Some(30_000)).build();
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
         writer.write(&batch).unwrap();
         let bytes = writer.into_inner().unwrap();
         let file =

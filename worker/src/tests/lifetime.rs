@@ -114,11 +114,11 @@ async fn a_waiting_reader_takes_memory_from_stalled_runs_which_then_resume_exact
 #[tokio::test]
 async fn a_run_that_nobody_reads_gives_up_what_it_holds() {
     let fixture = Fixture::with(WorkerOptions { stall_timeout: Duration::from_millis(200), ..Fixture::options() });
-    let assignment = sharing_one_file(&fixture, 4, 50_000).await;
+    let assignment = sharing_one_file(&fixture, 1, 400_000).await;
     let mut run = fixture.start(&assignment);
     let mut ids = next(run.as_mut()).await.unwrap().0;
     fixture.until(|load| load.evictions > 0 && load.reserved_bytes + load.delete_references == 0).await;
 
     ids.extend(read(run.as_mut(), &assignment).await.0);
-    assert!(ids == without_first_rows(4, 50_000));
+    assert!(ids == without_first_rows(1, 400_000));
 }
