@@ -35,15 +35,8 @@ impl<E: Into<Error>> From<E> for Stop {
     }
 }
 
-fn main() {
-    // The allocator asks for huge pages for each thread. Clearing them slows a cold worker, and they raise its memory.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
-    run()
-}
-
 #[tokio::main]
-async fn run() {
+async fn main() {
     // A decoder's panic on a corrupt file becomes an error that names the file, and needs no second report.
     std::panic::set_hook(Box::new(|panic| tracing::debug!(%panic)));
     let ended = match Command::parse() {

@@ -130,6 +130,9 @@ impl Plan {
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     // A decoder's panic on a corrupt file becomes an exception that names the file, and needs no second report.
     std::panic::set_hook(Box::new(|_| {}));
+    // Our allocator turns huge pages off for the whole process as it loads. Other libraries may want them.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Session>()?;
     module.add_class::<Plan>()?;

@@ -1,13 +1,47 @@
 //! The records of a manifest or manifest list, as columns whose presence and width vary between writers.
 
+use std::sync::{Arc, LazyLock};
+
 use arrow::{
     array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, StringArray, StructArray},
     compute::cast,
     datatypes::{DataType, Int64Type},
 };
+use quick_cache::sync::Cache;
 use scanfleet_codec::avro::{self, Header, without_null};
 use scanfleet_protocol::{Error, Result, limits};
 use serde_json::Value as Json;
+
+/// A file's schema, and the fields to skip.
+type SchemaKey = (Vec<u8>, String);
+
+/// A table's manifests share a few schemas, and preparing one costs as much as decoding a small manifest.
+static SCHEMAS: LazyLock<Cache<SchemaKey, Arc<Schemas>>> = LazyLock::new(|| Cache::new(32));
+
+struct Schemas {
+    wanted: String,
+    /// Written and wanted. Iceberg's Java library puts a length before a fixed-width partition value, which Avro
+    /// does not allow.
+    as_java_writes: Option<(String, String)>,
+    widths: Vec<(String, usize)>,
+}
+
+impl Schemas {
+    fn new(json: &[u8], skip: &[&str]) -> Result<Self> {
+        let declared: Json =
+            serde_json::from_slice(json).map_err(|error| Error::data(format!("bad Avro schema: {error}")))?;
+        let wanted = |mut schema: Json| {
+            leave_out(&mut schema, skip);
+            schema.to_string()
+        };
+        let (sized, widths) = with_sized_partition_values(&declared);
+        Ok(Self {
+            wanted: wanted(declared),
+            as_java_writes: (!widths.is_empty()).then(|| (sized.to_string(), wanted(sized))),
+            widths,
+        })
+    }
+}
 
 pub struct Records(StructArray);
 
@@ -15,15 +49,8 @@ impl Records {
     /// Fields that `skip` names, at the top or one level down, are not decoded.
     pub fn read(bytes: &[u8], skip: &[&str]) -> Result<(Header, Self)> {
         let (header, records) = avro::read_file(bytes, limits::METADATA_BYTES)?;
-        let schema: Json = serde_json::from_slice(header.schema()?)
-            .map_err(|error| Error::data(format!("bad Avro schema: {error}")))?;
-        let decode = |mut schema: Json| {
-            let header = header.with_schema(schema.to_string());
-            leave_out(&mut schema, skip);
-            header.decode(&records, Some(schema.to_string())).map(|batch| Self(batch.into()))
-        };
-        // Iceberg's Java library puts a length before a fixed-width partition value, which Avro does not allow.
-        let (as_java_writes, widths) = with_sized_partition_values(&schema);
+        let key = (header.schema()?.to_vec(), skip.join(","));
+        let schemas = SCHEMAS.get_or_insert_with(&key, || Schemas::new(&key.0, skip).map(Arc::new))?;
         let has_widths = |records: &Self| {
             let partitions = records.record("data_file").record("partition");
             let has_width = |(name, width): &(String, usize)| {
@@ -31,10 +58,16 @@ impl Records {
                     .binaries(name)
                     .is_ok_and(|values| values.0.iter().flatten().all(|value| value.len() == *width))
             };
-            widths.iter().all(has_width)
+            schemas.widths.iter().all(has_width)
         };
-        let from_java = (!widths.is_empty()).then(|| decode(as_java_writes).ok().filter(has_widths)).flatten();
-        let records = from_java.map_or_else(|| decode(schema), Ok)?;
+        let decode = |header: &Header, wanted: &String| {
+            header.decode(&records, Some(wanted.clone())).map(|batch| Self(batch.into()))
+        };
+        let from_java = schemas
+            .as_java_writes
+            .as_ref()
+            .and_then(|(written, wanted)| decode(&header.with_schema(written.clone()), wanted).ok());
+        let records = from_java.filter(has_widths).map_or_else(|| decode(&header, &schemas.wanted), Ok)?;
         Ok((header, records))
     }
 
