@@ -1,8 +1,9 @@
 //! Connections to the fleet's other members, kept in step with etcd.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use scanfleet_cluster::{Cluster, Role};
 use scanfleet_coordinator::{WorkerHandle, Workers};
 use scanfleet_protocol::{
@@ -14,6 +15,8 @@ use scanfleet_transport::{Connection, Connector, RemoteWorker};
 use scanfleet_worker::Redeemer;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+
+const NEWS_DELAY: Duration = Duration::from_secs(2);
 
 fn connect(connector: &Connector, member: &Member) -> Option<Connection> {
     connector
@@ -75,6 +78,10 @@ impl Coordinators {
 #[async_trait]
 impl Redeemer for Coordinators {
     async fn redeem(&self, request: RedeemRequest) -> Result<Redemption> {
+        // A coordinator can issue a ticket before this worker has heard of it.
+        let _ =
+            tokio::time::timeout(NEWS_DELAY, self.connections.clone().wait_for(|known| !known.is_empty()).map(drop))
+                .await;
         let connections: Vec<_> = self.connections.borrow().values().cloned().collect();
         let mut failure = Error::unavailable("none is registered");
         for connection in connections {

@@ -65,7 +65,7 @@ impl Merge {
     pub fn new(plan: Arc<Plan>, cursor: Cursor, workers: Workers, options: MergeOptions) -> Self {
         Self {
             fleet: Fleet::new(plan.clone(), workers),
-            window: Window::new(options.limit.is_some()),
+            window: Window::new(options.limit.is_some(), plan.is_remote()),
             tally: Tally::new(cursor),
             running: VecDeque::new(),
             next_task: cursor.task,
@@ -103,7 +103,7 @@ impl Merge {
             let usage = head.run.take_usage();
             head.bytes += usage.data_bytes + output.payload.as_ref().map_or(0, Payload::bytes) as u64;
             self.tally.add_usage(&head.worker, usage);
-            self.window.read(output.payload.is_some());
+            self.window.read();
             if output.progress.task >= head.tasks.end {
                 self.window.ended(head.bytes);
                 self.running.pop_front();

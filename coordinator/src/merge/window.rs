@@ -4,17 +4,21 @@
 const BYTES_PER_THREAD: u64 = 64 << 20;
 const MOST_RUNS_PER_THREAD: usize = 32;
 const MOST_RUNS: usize = 1024;
+/// From an object store, each step of growth costs round trips, and a run waits about as long as it decodes.
+const REMOTE_GROWTH: usize = 32;
+const REMOTE_DEPTH: usize = 2;
 
 pub struct Window {
     tasks: usize,
     has_limit: bool,
+    is_remote: bool,
     /// A moving average over the assignments that have ended. Absent before the first.
     bytes_per_run: Option<u64>,
 }
 
 impl Window {
-    pub fn new(has_limit: bool) -> Self {
-        Self { tasks: 1, has_limit, bytes_per_run: None }
+    pub fn new(has_limit: bool, is_remote: bool) -> Self {
+        Self { tasks: 1, has_limit, is_remote, bytes_per_run: None }
     }
 
     pub fn tasks(&self) -> usize {
@@ -22,9 +26,9 @@ impl Window {
     }
 
     /// The reader took an output. With a limit it may want nothing more, so that alone earns nothing.
-    pub fn read(&mut self, has_rows: bool) {
+    pub fn read(&mut self) {
         if !self.has_limit {
-            self.tasks = self.tasks.saturating_mul(if has_rows { 2 } else { 4 });
+            self.tasks = self.tasks.saturating_mul(if self.is_remote { REMOTE_GROWTH } else { 2 });
         }
     }
 
@@ -38,7 +42,8 @@ impl Window {
     pub fn room(&self, tasks_running: usize, runs: usize, threads: usize) -> u32 {
         let by_bytes =
             self.bytes_per_run.map_or(0, |bytes| (BYTES_PER_THREAD * threads as u64 / bytes.max(1)) as usize);
-        let most_runs = by_bytes.clamp(threads + 1, (threads + 1) * MOST_RUNS_PER_THREAD).min(MOST_RUNS);
+        let most_runs = by_bytes.clamp(threads + 1, (threads + 1) * MOST_RUNS_PER_THREAD);
+        let most_runs = (most_runs * if self.is_remote { REMOTE_DEPTH } else { 1 }).min(MOST_RUNS);
         if runs >= most_runs { 0 } else { self.tasks.saturating_sub(tasks_running).min(u32::MAX as usize) as u32 }
     }
 }

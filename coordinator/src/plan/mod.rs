@@ -19,6 +19,8 @@ use scanfleet_protocol::{
     wire::{DeleteFile, EqualityList, FileFormat, ScanSpec, Task, Vector, scan_spec::Mode, task::Matches},
 };
 
+use scanfleet_storage::Location;
+
 pub use self::budget::{Budget, Charge};
 use crate::{
     catalog::Rights,
@@ -102,6 +104,11 @@ impl Plan {
             partitions,
             charge,
         })
+    }
+
+    /// Whether the data is in an object store.
+    pub fn is_remote(&self) -> bool {
+        self.tasks.first().is_some_and(|task| matches!(Location::parse(&task.file().url), Ok(Location::Remote { .. })))
     }
 
     pub fn bytes(&self) -> u64 {
