@@ -42,8 +42,9 @@ impl Window {
     pub fn room(&self, tasks_running: usize, runs: usize, threads: usize) -> u32 {
         let by_bytes =
             self.bytes_per_run.map_or(0, |bytes| (BYTES_PER_THREAD * threads as u64 / bytes.max(1)) as usize);
-        let most_runs = by_bytes.clamp(threads + 1, (threads + 1) * MOST_RUNS_PER_THREAD);
-        let most_runs = (most_runs * if self.is_remote { REMOTE_DEPTH } else { 1 }).min(MOST_RUNS);
+        let wanted = by_bytes.max(threads + 1) * if self.is_remote { REMOTE_DEPTH } else { 1 };
+        // What has been handed out cannot go to a worker that joins.
+        let most_runs = wanted.min((threads + 1) * MOST_RUNS_PER_THREAD).min(MOST_RUNS);
         if runs >= most_runs { 0 } else { self.tasks.saturating_sub(tasks_running).min(u32::MAX as usize) as u32 }
     }
 }
