@@ -12,7 +12,8 @@ from testkit.s3 import ACCESS_KEY, SECRET_KEY, aws_environment
 from testkit.services import Minio
 
 MINIO_IMAGE = "quay.io/minio/minio:RELEASE.2025-02-18T16-25-55Z"
-FILES, FILE_ROWS = 128, 500
+# Far more files than a scan hands out ahead, so that some are left for workers that join.
+FILES, FILE_ROWS = 384, 200
 
 
 @pytest.hookimpl(wrapper=True)
