@@ -17,7 +17,6 @@ pub struct Footer {
     pub metadata: Arc<ParquetMetaData>,
     /// The file's real size.
     pub size: u64,
-    pub has_looked_for_page_index: bool,
 }
 
 impl Footer {
@@ -48,10 +47,7 @@ impl Footer {
             pushed = spans.len();
             match decoder.try_decode().map_err(Error::data)? {
                 DecodeResult::Data(metadata) => {
-                    return Ok((
-                        Self { metadata: Arc::new(metadata), size, has_looked_for_page_index: page_index },
-                        spans,
-                    ));
+                    return Ok((Self { metadata: Arc::new(metadata), size }, spans));
                 }
                 DecodeResult::NeedsData(ranges) => spans.extend(files.read_ranges(file, ranges).await?),
                 DecodeResult::Finished => {}

@@ -105,6 +105,11 @@ impl Location {
         Ok(Self::Remote { cloud, bucket: bucket.into(), key: path.trim_matches('/').into() })
     }
 
+    /// Whether `url` is in an object store.
+    pub fn is_remote(url: &str) -> bool {
+        matches!(Self::parse(url), Ok(Self::Remote { .. }))
+    }
+
     /// Follows links and `..` as far as the path exists.
     pub(crate) fn resolved(self) -> Self {
         let Self::Local(path) = self else { return self };

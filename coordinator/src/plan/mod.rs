@@ -108,7 +108,7 @@ impl Plan {
 
     /// Whether the data is in an object store.
     pub fn is_remote(&self) -> bool {
-        self.tasks.first().is_some_and(|task| matches!(Location::parse(&task.file().url), Ok(Location::Remote { .. })))
+        self.tasks.first().is_some_and(|task| Location::is_remote(&task.file().url))
     }
 
     pub fn bytes(&self) -> u64 {

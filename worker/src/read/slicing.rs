@@ -105,7 +105,6 @@ fn rows_per_slice(sizes: &Sizes, request: &Request) -> u64 {
         // Its paths stay in a dictionary, and small parts let a scan that stops early leave the rest unread.
         return fewest;
     }
-    let is_remote = matches!(Location::parse(&request.task.file().url), Ok(Location::Remote { .. }));
-    let bytes = if is_remote { REMOTE_SLICE_BYTES } else { LOCAL_SLICE_BYTES };
+    let bytes = if Location::is_remote(&request.task.file().url) { REMOTE_SLICE_BYTES } else { LOCAL_SLICE_BYTES };
     (bytes / sizes.decoded_row_bytes).max(fewest).min(request.budget / sizes.decoded_row_bytes)
 }
