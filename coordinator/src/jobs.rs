@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use aws_lc_rs::digest::{SHA256, digest};
-use parking_lot::{Mutex, MutexGuard};
+use scanfleet_protocol::lock::{Mutex, MutexGuard};
 use scanfleet_protocol::{
     Error, ErrorKind, JobStore, Result, StoredJob, Ticket,
     api::{Job, ScanRequest, SubmitJobRequest, job::State},

@@ -19,7 +19,7 @@ use crate::{Coordinator, Workers};
 
 #[derive(Default)]
 pub struct Metrics {
-    pub scans: Family<[(&'static str, &'static str); 1], Counter>,
+    pub scans: Outcomes,
     pub active: Gauge,
     pub backlog: Gauge,
     pub rows: Counter,
@@ -27,13 +27,27 @@ pub struct Metrics {
     pub task_retries: Counter,
 }
 
+/// Each counter is at hand, because the family has a lock, which a Python process could fork with.
+pub struct Outcomes {
+    family: Family<[(&'static str, &'static str); 1], Counter>,
+    pub ok: Counter,
+    pub error: Counter,
+    pub cancelled: Counter,
+}
+
+impl Default for Outcomes {
+    fn default() -> Self {
+        let family = Family::<_, Counter>::default();
+        let [ok, error, cancelled] =
+            ["ok", "error", "cancelled"].map(|outcome| family.get_or_create_owned(&[("outcome", outcome)]));
+        Self { family, ok, error, cancelled }
+    }
+}
+
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
 
 pub fn register_metrics(registry: &mut Registry, coordinator: &Coordinator) {
-    for outcome in ["ok", "error", "cancelled"] {
-        drop(METRICS.scans.get_or_create(&[("outcome", outcome)]));
-    }
-    registry.register("scans", "Streams that have ended", METRICS.scans.clone());
+    registry.register("scans", "Streams that have ended", METRICS.scans.family.clone());
     registry.register("scans_active", "Streams in progress", METRICS.active.clone());
     registry.register(
         "backlog_tasks",

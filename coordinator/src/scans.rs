@@ -210,12 +210,12 @@ impl Outcome {
 
 impl Drop for Outcome {
     fn drop(&mut self) {
-        let (outcome, error) = match &self.result {
-            Some(Ok(())) => ("ok", None),
-            Some(Err(error)) => ("error", Some(error.message.as_str())),
-            None => ("cancelled", None),
+        let (outcome, counter, error) = match &self.result {
+            Some(Ok(())) => ("ok", &METRICS.scans.ok, None),
+            Some(Err(error)) => ("error", &METRICS.scans.error, Some(error.message.as_str())),
+            None => ("cancelled", &METRICS.scans.cancelled, None),
         };
-        METRICS.scans.get_or_create(&[("outcome", outcome)]).inc();
+        counter.inc();
         let seconds = self.started.elapsed().as_secs_f64();
         self.span.in_scope(|| tracing::info!(outcome, rows = self.rows, seconds, error, "scan ended"));
     }

@@ -7,6 +7,7 @@ mod executor;
 mod frame;
 mod jobs;
 pub mod limits;
+pub mod lock;
 pub mod metadata_columns;
 mod request;
 mod stream;

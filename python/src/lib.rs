@@ -40,7 +40,7 @@ struct Session {
 
 impl Session {
     fn new(py: Python, engine: impl FnOnce() -> Result<Engine> + Send) -> PyResult<Self> {
-        let runtime = Runtime::of_this_process().map_err(|error| raise(py, error))?;
+        let runtime = Runtime::of_this_process(py).map_err(|error| raise(py, error))?;
         let engine = runtime.wait(py, async { engine() })?;
         Ok(Self { engine: runtime.own(engine), runtime })
     }

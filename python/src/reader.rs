@@ -9,7 +9,7 @@ use arrow::{
     ffi::{FFI_ArrowArray, FFI_ArrowSchema},
     ffi_stream::FFI_ArrowArrayStream,
 };
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use pyo3::{exceptions::PyKeyboardInterrupt, prelude::*, types::PyCapsule};
 use scanfleet_protocol::{Error, ErrorKind, Result, Stats};
 use tokio_util::sync::CancellationToken;

@@ -2,7 +2,7 @@
 
 use std::{mem::ManuallyDrop, ops::Deref, pin::pin, time::Duration};
 
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use pyo3::prelude::*;
 use scanfleet_protocol::{Error, Result};
 
@@ -16,7 +16,8 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn of_this_process() -> Result<Self> {
+    /// Takes the GIL, so that no other thread forks while the lock is held.
+    pub fn of_this_process(_gil: Python) -> Result<Self> {
         static CURRENT: Mutex<Option<Runtime>> = Mutex::new(None);
         let mut current = CURRENT.lock();
         if let Some(runtime) = current.filter(Self::is_here) {

@@ -49,6 +49,14 @@ def test_a_shard_goes_on_in_both_processes(client, table):
     assert_same_rows(pa.Table.from_batches([first, *shard]), table.rows())
 
 
+def test_forks_in_the_middle_of_scans_do_not_hang(table):
+    """A child's threads get the addresses of its parent's, which confuses any table of waiters that it inherits."""
+    for fork in range(100):
+        shard = scanfleet.local(memory=f"{256 + fork % 5}MiB").scan(table.path).shard(0, 1)
+        rows = len(next(shard))
+        assert rows + in_a_fork(lambda shard=shard: sum(map(len, shard))) == len(table.rows())
+
+
 def test_a_stream_opened_before_the_fork_says_why_it_cannot_be_read(client, table):
     stream = client.scan(table.path).to_batches()
     first = stream.read_next_batch()

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use crate::{
     AllowList, Location, Storage,
     local::{self, LocalFile},
-    metrics::METRICS,
+    metrics::READ_BYTES,
     remote::Object,
 };
 
@@ -224,7 +224,7 @@ impl Files {
 }
 
 fn counted(bytes: Bytes) -> Bytes {
-    METRICS.read_bytes.inc_by(bytes.len() as u64);
+    READ_BYTES.inc_by(bytes.len() as u64);
     bytes
 }
 

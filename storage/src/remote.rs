@@ -9,7 +9,7 @@ use scanfleet_protocol::{Error, Result};
 use tokio::{runtime::Handle, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{files::too_short, metrics::METRICS, stores::Store};
+use crate::{files::too_short, metrics::REQUEST_SECONDS, stores::Store};
 
 /// A larger range is fetched in parts, since one connection to a store is slower than the network.
 const PART_BYTES: u64 = 8 << 20;
@@ -52,7 +52,7 @@ impl Object {
             let _slot = requests.acquire().await;
             let started = Instant::now();
             let result = request(object.clone()).await;
-            METRICS.request_seconds.observe(started.elapsed().as_secs_f64());
+            if let Some(histogram) = REQUEST_SECONDS.get() { histogram.observe(started.elapsed().as_secs_f64()); }
             result.map_err(|error| object.store.explain(&error))
         });
         AbortOnDropHandle::new(task).await.map_err(Error::internal)?

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use scanfleet_protocol::api::WorkerLoad;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;

@@ -5,7 +5,7 @@
 use std::{
     panic::AssertUnwindSafe,
     sync::{
-        Arc,
+        Arc, Condvar, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     task::Poll,
@@ -13,7 +13,7 @@ use std::{
 
 use async_task::Runnable;
 use futures::FutureExt;
-use parking_lot::{Condvar, Mutex};
+use scanfleet_protocol::lock::Mutex;
 use scanfleet_protocol::{Error, Result};
 use tokio::runtime::Handle;
 
@@ -94,7 +94,7 @@ impl Queue {
             let ready = guard.as_mut()?;
             match (0..ready.len()).min_by_key(|index| (ready[*index].0.get(), ready[*index].1)) {
                 Some(index) => return Some(ready.swap_remove(index).2),
-                None => self.filled.wait(&mut guard),
+                None => guard = self.filled.wait(guard).unwrap_or_else(PoisonError::into_inner),
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use arrow::datatypes::{FieldRef, SchemaRef};
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use prost::Message;
 use quick_cache::sync::Cache;
 use scanfleet_predicate::Predicate;

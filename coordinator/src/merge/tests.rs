@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use scanfleet_protocol::{
     Executor, Tuning,
     api::{ScanRequest, WorkerLoad},

@@ -8,7 +8,7 @@ use std::{
 };
 
 use hashbrown::HashMap;
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use scanfleet_protocol::{Result, api::WorkerLoad};
 
 use super::slot::{Outcome, Slot};

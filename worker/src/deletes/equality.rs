@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::{array::ArrayRef, buffer::BooleanBuffer};
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::RwLock;
+use scanfleet_protocol::lock::RwLock;
 use roaring::RoaringBitmap;
 use scanfleet_protocol::{
     Error, FileRole, Result,

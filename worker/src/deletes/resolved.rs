@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use quick_cache::{Weighter, sync::Cache};
 use roaring::RoaringBitmap;
 use scanfleet_protocol::wire::Task;

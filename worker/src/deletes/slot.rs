@@ -1,7 +1,7 @@
 //! A value that is loaded once for all who wait for it.
 
 use futures::{FutureExt, future::WeakShared};
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use scanfleet_protocol::Result;
 
 use crate::cpu::Job;

@@ -12,7 +12,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use futures::{StreamExt, stream::BoxStream};
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use scanfleet_predicate::Predicate;
 use scanfleet_protocol::{
     Error, FileRole, Result, ResultExt, digest, limits,

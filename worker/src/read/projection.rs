@@ -11,7 +11,7 @@ use arrow::{
     compute::{is_not_null, kernels::zip::zip, take},
     datatypes::{DataType, Field, FieldRef, Fields},
 };
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use roaring::RoaringBitmap;
 use scanfleet_protocol::{
     Error, Result, Value,

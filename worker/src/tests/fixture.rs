@@ -10,7 +10,7 @@ use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, memory::InMemory, path::Path,
 };
-use parking_lot::Mutex;
+use scanfleet_protocol::lock::Mutex;
 use parquet::{arrow::ArrowWriter, file::properties::WriterProperties};
 use scanfleet_protocol::{
     Executor, Payload, Result, Run,

@@ -1,6 +1,6 @@
 //! The records of a manifest or manifest list, as columns whose presence and width vary between writers.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray, StringArray, StructArray},
@@ -15,8 +15,11 @@ use serde_json::Value as Json;
 /// A file's schema, and the fields to skip.
 type SchemaKey = (Vec<u8>, String);
 
-/// A table's manifests share a few schemas, and preparing one costs as much as decoding a small manifest.
-static SCHEMAS: LazyLock<Cache<SchemaKey, Arc<Schemas>>> = LazyLock::new(|| Cache::new(32));
+thread_local! {
+    /// A table's manifests share a few schemas, and preparing one costs as much as decoding a small manifest.
+    /// A cache for the whole process would have a lock, which a Python process could fork with.
+    static SCHEMAS: Cache<SchemaKey, Arc<Schemas>> = Cache::new(16);
+}
 
 struct Schemas {
     wanted: String,
@@ -50,7 +53,7 @@ impl Records {
     pub fn read(bytes: &[u8], skip: &[&str]) -> Result<(Header, Self)> {
         let (header, records) = avro::read_file(bytes, limits::METADATA_BYTES)?;
         let key = (header.schema()?.to_vec(), skip.join(","));
-        let schemas = SCHEMAS.get_or_insert_with(&key, || Schemas::new(&key.0, skip).map(Arc::new))?;
+        let schemas = SCHEMAS.with(|cache| cache.get_or_insert_with(&key, || Schemas::new(&key.0, skip).map(Arc::new)))?;
         let has_widths = |records: &Self| {
             let partitions = records.record("data_file").record("partition");
             let has_width = |(name, width): &(String, usize)| {
