@@ -3,7 +3,8 @@ ARG BUILD_BASE=docker.io/library/rust:1.95-bookworm
 ARG BASE=gcr.io/distroless/cc-debian12:nonroot
 
 FROM ${BUILD_BASE} AS build
-RUN apt-get update && apt-get install -y --no-install-recommends protobuf-compiler
+# etcd-client runs protoc, and imports the .proto files that come with libprotobuf-dev.
+RUN apt-get update && apt-get install -y --no-install-recommends protobuf-compiler libprotobuf-dev
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
