@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use aws_lc_rs::digest::{SHA256, digest};
-use scanfleet_protocol::lock::{Mutex, MutexGuard};
 use scanfleet_protocol::{
     Error, ErrorKind, JobStore, Result, StoredJob, Ticket,
     api::{Job, ScanRequest, SubmitJobRequest, job::State},
-    limits, now_ms,
+    limits,
+    lock::{Mutex, MutexGuard},
+    now_ms,
     wire::{Cursor, JobRecord, StreamProgress},
 };
 

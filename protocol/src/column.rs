@@ -149,6 +149,14 @@ pub fn children(data_type: &DataType) -> &[FieldRef] {
     }
 }
 
+/// The types of a field's primitive columns, in the order in which Parquet stores them.
+pub fn leaf_types(field: &Field) -> Vec<&DataType> {
+    match children(field.data_type()) {
+        [] => vec![field.data_type()],
+        children => children.iter().flat_map(|child| leaf_types(child)).collect(),
+    }
+}
+
 /// The same field with each of its children replaced.
 pub fn map_children(field: &Field, mut map: impl FnMut(&FieldRef) -> Field) -> Field {
     field.clone().with_data_type(match field.data_type() {

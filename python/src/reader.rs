@@ -9,9 +9,8 @@ use arrow::{
     ffi::{FFI_ArrowArray, FFI_ArrowSchema},
     ffi_stream::FFI_ArrowArrayStream,
 };
-use scanfleet_protocol::lock::Mutex;
 use pyo3::{exceptions::PyKeyboardInterrupt, prelude::*, types::PyCapsule};
-use scanfleet_protocol::{Error, ErrorKind, Result, Stats};
+use scanfleet_protocol::{Error, ErrorKind, Result, Stats, lock::Mutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::{

@@ -2,9 +2,8 @@
 
 use std::{mem::ManuallyDrop, ops::Deref, pin::pin, time::Duration};
 
-use scanfleet_protocol::lock::Mutex;
 use pyo3::prelude::*;
-use scanfleet_protocol::{Error, Result};
+use scanfleet_protocol::{Error, Result, lock::Mutex};
 
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 

@@ -14,6 +14,10 @@ pub(crate) static READ_BYTES: LazyLock<Counter> = LazyLock::new(Counter::default
 
 pub fn register_metrics(registry: &mut Registry) {
     let request_seconds = REQUEST_SECONDS.get_or_init(|| Histogram::new(exponential_buckets(0.001, 2.0, 16)));
-    registry.register("store_request_seconds", "Requests to object stores, with their retries", request_seconds.clone());
+    registry.register(
+        "store_request_seconds",
+        "Requests to object stores, with their retries",
+        request_seconds.clone(),
+    );
     registry.register("store_read_bytes", "Bytes read from stores and local files", READ_BYTES.clone());
 }

@@ -52,7 +52,9 @@ impl Object {
             let _slot = requests.acquire().await;
             let started = Instant::now();
             let result = request(object.clone()).await;
-            if let Some(histogram) = REQUEST_SECONDS.get() { histogram.observe(started.elapsed().as_secs_f64()); }
+            if let Some(histogram) = REQUEST_SECONDS.get() {
+                histogram.observe(started.elapsed().as_secs_f64());
+            }
             result.map_err(|error| object.store.explain(&error))
         });
         AbortOnDropHandle::new(task).await.map_err(Error::internal)?

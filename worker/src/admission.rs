@@ -9,8 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use scanfleet_protocol::lock::Mutex;
-use scanfleet_protocol::api::WorkerLoad;
+use scanfleet_protocol::{api::WorkerLoad, lock::Mutex};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 

@@ -13,8 +13,7 @@ use std::{
 
 use async_task::Runnable;
 use futures::FutureExt;
-use scanfleet_protocol::lock::Mutex;
-use scanfleet_protocol::{Error, Result};
+use scanfleet_protocol::{Error, Result, lock::Mutex};
 use tokio::runtime::Handle;
 
 /// Dropping a job cancels it.

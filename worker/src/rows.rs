@@ -52,6 +52,13 @@ impl Rows {
         self.bits.set_indices().map(|index| self.start + index as u64)
     }
 
+    /// The first selected position that is `from` or later.
+    pub fn first_from(&self, from: u64) -> Option<u64> {
+        let skipped = (from.clamp(self.start, self.end()) - self.start) as usize;
+        let index = self.bits.slice(skipped, self.bits.len() - skipped).set_indices().next()?;
+        Some(self.start + (skipped + index) as u64)
+    }
+
     /// How many runs of kept or skipped rows there are, roughly.
     pub fn runs(&self) -> usize {
         self.bits.bit_chunks().iter_padded().map(|word| ((word ^ (word >> 1)) << 1).count_ones() as usize).sum()

@@ -3,14 +3,15 @@
 use std::{collections::HashMap, sync::Arc};
 
 use arrow::datatypes::{FieldRef, SchemaRef};
-use scanfleet_protocol::lock::Mutex;
 use prost::Message;
 use quick_cache::sync::Cache;
 use scanfleet_predicate::Predicate;
 use scanfleet_protocol::{
     Error, Result,
     column::{Column, decode_columns, output_schema},
-    digest, metadata_columns,
+    digest,
+    lock::Mutex,
+    metadata_columns,
     wire::{Assignment, scan_spec::Mode},
 };
 

@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use scanfleet_protocol::lock::Mutex;
 use scanfleet_protocol::{
     Executor, Tuning,
     api::{ScanRequest, WorkerLoad},
+    lock::Mutex,
     wire::{File, Member, Pin, Progress, Task, TaskRows, Usage},
 };
 use tokio::sync::watch;

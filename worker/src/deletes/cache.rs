@@ -8,8 +8,7 @@ use std::{
 };
 
 use hashbrown::HashMap;
-use scanfleet_protocol::lock::Mutex;
-use scanfleet_protocol::{Result, api::WorkerLoad};
+use scanfleet_protocol::{Result, api::WorkerLoad, lock::Mutex};
 
 use super::slot::{Outcome, Slot};
 use crate::{cpu::Rank, read::Reader};

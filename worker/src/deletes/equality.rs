@@ -4,12 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::{array::ArrayRef, buffer::BooleanBuffer};
 use futures::{StreamExt, TryStreamExt, stream};
-use scanfleet_protocol::lock::RwLock;
 use roaring::RoaringBitmap;
 use scanfleet_protocol::{
     Error, FileRole, Result,
     column::encode_columns,
     digest,
+    lock::RwLock,
     wire::{DeleteFile, Deletes, Task},
 };
 

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use scanfleet_protocol::lock::Mutex;
 use quick_cache::{Weighter, sync::Cache};
 use roaring::RoaringBitmap;
-use scanfleet_protocol::wire::Task;
+use scanfleet_protocol::{lock::Mutex, wire::Task};
 use scanfleet_storage::Files;
 
 use super::{Mask, equality::Use};

@@ -1,8 +1,7 @@
 //! A value that is loaded once for all who wait for it.
 
 use futures::{FutureExt, future::WeakShared};
-use scanfleet_protocol::lock::Mutex;
-use scanfleet_protocol::Result;
+use scanfleet_protocol::{Result, lock::Mutex};
 
 use crate::cpu::Job;
 

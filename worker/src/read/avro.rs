@@ -40,7 +40,9 @@ pub fn slices(origin: Arc<Origin>, first_row: u64, tuning: Tuning) -> Slices {
 pub fn read(batch: &RecordBatch, projection: &Projection, rows: &Rows, batch_rows: usize) -> Result<RawBatches> {
     let batch = filter_record_batch(&batch.project(&projection.roots)?, &BooleanArray::new(rows.bits.clone(), None))?;
     let starts = (0..batch.num_rows()).step_by(batch_rows);
-    Ok(Box::new(starts.map(move |start| Ok(batch.slice(start, batch_rows.min(batch.num_rows() - start))))))
+    Ok(Box::new(
+        starts.map(move |start| Ok(batch.slice(start, batch_rows.min(batch.num_rows() - start)).into_parts().1)),
+    ))
 }
 
 struct AvroFile<'a> {

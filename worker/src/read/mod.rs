@@ -4,18 +4,15 @@ mod avro;
 mod convert;
 mod parquet;
 mod projection;
-mod slicing;
-mod small;
-mod statistics;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use futures::{StreamExt, stream::BoxStream};
-use scanfleet_protocol::lock::Mutex;
 use scanfleet_predicate::Predicate;
 use scanfleet_protocol::{
     Error, FileRole, Result, ResultExt, digest, limits,
+    lock::Mutex,
     wire::{File, FileFormat, Task, Usage},
 };
 use scanfleet_storage::{Files, Span};
@@ -165,7 +162,12 @@ enum Source {
     Decoded(RecordBatch),
 }
 
-type RawBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+/// Each has the file's top-level columns that are read.
+type RawBatches = Box<dyn Iterator<Item = Result<Vec<ArrayRef>>> + Send>;
+
+fn wrong_length() -> Error {
+    Error::data("a column's length differs from what the footer says")
+}
 
 impl Slice {
     fn new(origin: &Arc<Origin>, rows: Rows, tuning: &scanfleet_protocol::Tuning) -> Self {
@@ -251,13 +253,9 @@ impl Slice {
     }
 
     pub async fn prefetch(&mut self, columns: &Columns) -> Result<()> {
-        let batch_rows = self.batch_rows();
-        match &mut self.source {
-            Source::Parquet(slice) if !slice.is_in_memory() => {
-                catching_panics(slice.read(&self.origin, columns, &self.rows, batch_rows)).await.map(drop)
-            }
-            _ => Ok(()),
-        }
+        let Source::Parquet(slice) = &mut self.source else { return Ok(()) };
+        let projection = slice.projection(columns)?;
+        catching_panics(slice.fetch(&self.origin, &projection, &self.rows)).await
     }
 
     /// Batches of `columns` at `rows`, each with the rows that it holds.
@@ -268,7 +266,10 @@ impl Slice {
             let raw = match &mut self.source {
                 _ if projection.roots.is_empty() || rows.count() == 0 => None,
                 Source::Unopened => None,
-                Source::Parquet(slice) => Some(slice.read(&origin, columns, &rows, batch_rows).await?),
+                Source::Parquet(slice) => {
+                    slice.fetch(&origin, &projection, &rows).await?;
+                    Some(slice.read(&projection, &rows, batch_rows)?)
+                }
                 Source::Decoded(batch) => Some(avro::read(batch, &projection, &rows, batch_rows)?),
             };
             Ok((projection, raw))
@@ -292,13 +293,12 @@ pub struct Batches<'a> {
 
 impl Batches<'_> {
     fn decode(&mut self) -> Result<(Rows, Vec<ArrayRef>)> {
-        let wrong_length = || Error::data("a column's length differs from what the footer says");
         let raw = self.raw.as_mut().map(|raw| raw.next().unwrap_or_else(|| Err(wrong_length()))).transpose()?;
-        let count = raw.as_ref().map_or(self.left.min(self.batch_rows), RecordBatch::num_rows);
+        let stored = raw.unwrap_or_default();
+        let count = stored.first().map_or(self.left.min(self.batch_rows), |column| column.len());
         self.left = self.left.checked_sub(count).ok_or_else(wrong_length)?;
         let rows = self.rows.split_front(count);
-        let stored = raw.as_ref().map_or(&[][..], RecordBatch::columns);
-        let columns = self.projection.apply(self.columns, stored, &rows, self.known)?;
+        let columns = self.projection.apply(self.columns, &stored, &rows, self.known)?;
         Ok((rows, columns))
     }
 }

@@ -11,11 +11,11 @@ use arrow::{
     compute::{is_not_null, kernels::zip::zip, take},
     datatypes::{DataType, Field, FieldRef, Fields},
 };
-use scanfleet_protocol::lock::Mutex;
 use roaring::RoaringBitmap;
 use scanfleet_protocol::{
     Error, Result, Value,
-    column::{Column, FieldExt, children, public},
+    column::{Column, FieldExt, children, leaf_types, public},
+    lock::Mutex,
     metadata_columns::{DELETED, FILE, LAST_UPDATED_SEQUENCE_NUMBER, POSITION, ROW_ID},
     wire::Task,
 };
@@ -106,8 +106,9 @@ struct Level<'a> {
 
 impl<'a> Level<'a> {
     fn new(fields: &'a [FieldRef], first_leaf: usize) -> Self {
-        let first_leaves =
-            fields.iter().scan(first_leaf, |next, field| Some(std::mem::replace(next, *next + leaf_count(field))));
+        let first_leaves = fields
+            .iter()
+            .scan(first_leaf, |next, field| Some(std::mem::replace(next, *next + leaf_types(field).len())));
         Self { fields, ids: fields.iter().map(|field| field.file_id()).collect(), first_leaves: first_leaves.collect() }
     }
 
@@ -130,13 +131,6 @@ impl<'a> Level<'a> {
             named(|a, b| a == b).or_else(|| named(str::eq_ignore_ascii_case).filter(|_| wanted.ignores_case()))?,
             id.is_some(),
         )
-    }
-}
-
-fn leaf_count(field: &Field) -> usize {
-    match children(field.data_type()) {
-        [] => 1,
-        children => children.iter().map(|child| leaf_count(child)).sum(),
     }
 }
 
@@ -240,7 +234,7 @@ impl Node {
                     pair.first_leaves
                         .iter()
                         .zip(pair.fields)
-                        .filter(|(_, part)| leaf_count(part) == 1)
+                        .filter(|(_, part)| leaf_types(part).len() == 1)
                         .map(|(leaf, _)| (*leaf, Null)),
                 );
                 parts.map(|(index, part)| Self::new(part, pair.at(index, false), leaves)).collect::<Result<_>>()?
@@ -251,7 +245,7 @@ impl Node {
         if let Some(stored) = &stored {
             // Even when none of its wanted fields is there, one leaf must tell where a struct is null.
             if leaves.len() == leaves_before {
-                let needed = if has_map(&stored.field) { leaf_count(&stored.field) } else { 1 };
+                let needed = if has_map(&stored.field) { leaf_types(&stored.field).len() } else { 1 };
                 leaves.extend((stored.first_leaf..).take(needed).map(|leaf| (leaf, wanted.data_type().clone())));
             }
         }

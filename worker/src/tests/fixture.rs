@@ -10,12 +10,12 @@ use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, memory::InMemory, path::Path,
 };
-use scanfleet_protocol::lock::Mutex;
 use parquet::{arrow::ArrowWriter, file::properties::WriterProperties};
 use scanfleet_protocol::{
     Executor, Payload, Result, Run,
     api::WorkerLoad,
     column::{Column, FieldExt, encode_columns},
+    lock::Mutex,
     wire::{Assignment, DeleteFile, Deletes, EqualityList, EqualityRange, File, ScanSpec, Task},
 };
 use scanfleet_storage::{Storage, StorageOptions};

@@ -72,7 +72,8 @@ async fn a_cancelled_loader_hands_over_to_those_who_wait() {
     let first = fixture.start(&Assignment { tasks: all.tasks[..1].to_vec(), ..all.clone() });
     fixture.until(|_| fixture.store.reads("deletes") == 1).await;
     let mut others = fixture.start(&all);
-    fixture.until(|_| fixture.store.reads("data") > 100).await;
+    // Tasks beyond those that are opened ahead start after the first ones have asked for their deletes.
+    fixture.until(|_| fixture.store.reads("data") > 200).await;
     drop(first);
     fixture.until(|load| load.assignments == 1).await;
 

@@ -53,7 +53,8 @@ impl Records {
     pub fn read(bytes: &[u8], skip: &[&str]) -> Result<(Header, Self)> {
         let (header, records) = avro::read_file(bytes, limits::METADATA_BYTES)?;
         let key = (header.schema()?.to_vec(), skip.join(","));
-        let schemas = SCHEMAS.with(|cache| cache.get_or_insert_with(&key, || Schemas::new(&key.0, skip).map(Arc::new)))?;
+        let schemas =
+            SCHEMAS.with(|cache| cache.get_or_insert_with(&key, || Schemas::new(&key.0, skip).map(Arc::new)))?;
         let has_widths = |records: &Self| {
             let partitions = records.record("data_file").record("partition");
             let has_width = |(name, width): &(String, usize)| {

@@ -9,7 +9,7 @@ use parquet::{
 use scanfleet_protocol::{FileRole, Tuning};
 use scanfleet_storage::Location;
 
-use super::Request;
+use crate::read::Request;
 
 /// Decoded bytes. Small slices stay in the processor's cache, but each costs a store several requests.
 const LOCAL_SLICE_BYTES: u64 = 8 << 20;

@@ -14,8 +14,10 @@ use parquet::{
 use scanfleet_predicate::{Bounds, Predicate, Verdict};
 use scanfleet_protocol::{Result, Value, metadata_columns};
 
-use super::{Request, convert::convert};
-use crate::rows::Rows;
+use crate::{
+    read::{Request, convert::convert},
+    rows::Rows,
+};
 
 /// Where the bounds of one of the filter's columns come from.
 enum Evidence {
