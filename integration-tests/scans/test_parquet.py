@@ -51,6 +51,14 @@ def test_columns_are_matched_by_name_across_files(tmp_path, read):
     assert read(tmp_path).sort_by("id").to_pydict() == {"id": [1, 2], "name": ["a", "b"]}
 
 
+@pytest.mark.parametrize("name", ["a", "key"])
+def test_a_required_field_of_a_struct_is_null_in_a_file_that_lacks_it(tmp_path, read, name):
+    both = pa.struct([pa.field(name, pa.int64(), nullable=False), pa.field("b", pa.int64())])
+    write_parquet(tmp_path / "a.parquet", pa.table({"s": pa.array([{name: 1, "b": 2}], both)}))
+    write_parquet(tmp_path / "b.parquet", pa.table({"s": [{"b": 3}]}))
+    assert read(tmp_path)["s"].to_pylist() == [{name: 1, "b": 2}, {name: None, "b": 3}]
+
+
 def test_dictionaries_views_and_large_types_arrive_as_plain_ones(tmp_path, read):
     columns = {
         "dictionary": pa.array(["a", None]).dictionary_encode(),

@@ -15,7 +15,7 @@ use scanfleet_predicate::{Bounds, parse_value};
 use scanfleet_protocol::{
     Error, FileRole, Result, ResultExt, Value,
     api::Snapshot,
-    column::{FieldExt, children, map_children},
+    column::{FieldExt, children, leaf_types, map_children},
     limits, metadata_columns,
     wire::{File, Pin, Task},
 };
@@ -162,7 +162,7 @@ fn stored_columns(metadata: &FileMetaData, next_id: &mut i32) -> Result<Vec<Fiel
     let mut declared = Vec::new();
     if metadata.key_value_metadata().is_some_and(|pairs| pairs.iter().any(|pair| pair.key == ARROW_SCHEMA_META_KEY)) {
         let own = parquet_to_arrow_schema(metadata.schema_descr(), metadata.key_value_metadata());
-        own.iter().flat_map(|schema| schema.fields()).for_each(|field| leaf_types(field, &mut declared));
+        declared.extend(own.iter().flat_map(|schema| schema.fields()).flat_map(|field| leaf_types(field)).cloned());
     }
     let had_nanos = |leaf: usize| matches!(declared.get(leaf), Some(DataType::Timestamp(TimeUnit::Nanosecond, _)));
     let mut needs_micros =
@@ -171,27 +171,25 @@ fn stored_columns(metadata: &FileMetaData, next_id: &mut i32) -> Result<Vec<Fiel
     Ok(schema
         .fields()
         .iter()
-        .map(|field| by_name(field, next_id, &mut needs_micros).with_nullable(true).into())
+        .map(|field| by_name(field, false, next_id, &mut needs_micros).with_nullable(true).into())
         .collect())
 }
 
-fn leaf_types(field: &Field, types: &mut Vec<DataType>) {
-    match children(field.data_type()) {
-        [] => types.push(field.data_type().clone()),
-        parts => parts.iter().for_each(|part| leaf_types(part, types)),
-    }
-}
-
-fn by_name(stored: &Field, next_id: &mut i32, needs_micros: &mut dyn Iterator<Item = bool>) -> Field {
+fn by_name(
+    stored: &Field,
+    is_map_entry: bool,
+    next_id: &mut i32,
+    needs_micros: &mut dyn Iterator<Item = bool>,
+) -> Field {
     *next_id += 1;
     let id = *next_id;
-    let is_struct = matches!(stored.data_type(), DataType::Struct(_));
+    let is_map = matches!(stored.data_type(), DataType::Map(..));
+    // Another file may lack any field of a struct.
+    let may_lack_fields = matches!(stored.data_type(), DataType::Struct(_)) && !is_map_entry;
     let data_type = match children(stored.data_type()) {
         [] if needs_micros.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, None),
         _ => map_children(stored, |child| {
-            let is_key = stored.name() == "key_value" || !is_struct;
-            let nullable = child.is_nullable() || (!is_key && child.name() != "key");
-            by_name(child, next_id, needs_micros).with_nullable(nullable)
+            by_name(child, is_map, next_id, needs_micros).with_nullable(child.is_nullable() || may_lack_fields)
         })
         .data_type()
         .clone(),
