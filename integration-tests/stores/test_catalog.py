@@ -83,6 +83,13 @@ def test_a_passing_failure_is_retried(cli, catalog, table, route, status):
     assert [call.status for call in catalog.calls_to(route)] == [status, status, 200]
 
 
+def test_a_retry_waits_as_long_as_the_catalog_asks(cli, catalog, table):
+    catalog.fail("tables/orders", Response(429, headers={"Retry-After": "3"}))
+    started = time.monotonic()
+    assert cli.count(ORDERS) == len(table.rows())
+    assert time.monotonic() - started >= 3
+
+
 @pytest.mark.parametrize(
     ("response", "cause"),
     [

@@ -2,12 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header::AUTHORIZATION};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, StatusCode,
+    header::{AUTHORIZATION, RETRY_AFTER},
+};
 use object_store::{
     aws::{AwsAuthorizer, AwsCredentialProvider},
     client::HttpRequestBody,
 };
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Client, RequestBuilder, Response};
 use scanfleet_protocol::{Error, ErrorKind, Result, limits};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Mutex;
@@ -16,6 +19,7 @@ use super::CatalogConfig;
 
 const RETRIES: u32 = 6;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// The specification's code for an expired token.
 const AUTHENTICATION_TIMEOUT: u16 = 419;
@@ -142,11 +146,15 @@ impl Http {
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder, token: Option<&str>) -> Result<T> {
         let mut attempt = 0;
         let answer = loop {
-            match fetch(request.try_clone().ok_or_else(|| Error::invalid("the request to the catalog is not valid"))?)
-                .await
-            {
+            let request =
+                request.try_clone().ok_or_else(|| Error::invalid("the request to the catalog is not valid"))?;
+            let (asked, answer) = match request.send().await {
+                Ok(response) => (asked_pause(&response), body_of(response).await),
+                Err(error) => (None, Err(unreachable(error))),
+            };
+            match answer {
                 Err(error) if error.kind == ErrorKind::Storage && attempt < RETRIES => {
-                    tokio::time::sleep(FIRST_BACKOFF * (1 << attempt)).await
+                    tokio::time::sleep(asked.unwrap_or_default().max(FIRST_BACKOFF * (1 << attempt))).await
                 }
                 answer => break answer,
             }
@@ -187,10 +195,17 @@ fn as_ours(error: Error) -> Error {
     if error.kind == ErrorKind::Unauthenticated { Error::denied(error) } else { error }
 }
 
-async fn fetch(request: RequestBuilder) -> Result<Vec<u8>> {
-    let unreachable =
-        |error: reqwest::Error| Error::from_chain(ErrorKind::Storage, &error).context("cannot reach the catalog");
-    let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
+fn unreachable(error: reqwest::Error) -> Error {
+    Error::from_chain(ErrorKind::Storage, &error).context("cannot reach the catalog")
+}
+
+fn asked_pause(response: &Response) -> Option<Duration> {
+    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds).min(LONGEST_ASKED_PAUSE))
+}
+
+async fn body_of(mut response: Response) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
         body.extend(chunk);
         if body.len() > limits::METADATA_BYTES {
