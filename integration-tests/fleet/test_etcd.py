@@ -7,7 +7,7 @@ import pytest
 from fleet.relay import Relay
 from fleet.support import assert_in_order, grpcurl, show, submit
 from testkit import wait_until
-from testkit.fleet import Etcd
+from testkit.fleet import Etcd, ReplicatedEtcd
 
 
 @pytest.fixture
@@ -41,6 +41,27 @@ def test_scans_go_on_while_etcd_is_down(start, begin, own_etcd, mixed, s3, kind)
     fleet.add_worker()
     fleet.wait_for_workers(fleet.workers)
     assert show(fleet.cli, job)["id"] == job
+
+
+def test_jobs_need_a_quorum_of_etcd_and_scans_do_not(start, stack, tmp_path, mixed):
+    etcd = stack.enter_context(ReplicatedEtcd(tmp_path))
+    fleet = start(etcd=etcd, workers=1, lease_ttl="30s")
+
+    def submitting():
+        return fleet.coordinators[0].cli.run("jobs", "submit", mixed)
+
+    etcd.members[0].stop()
+    wait_until(lambda: submitting().returncode == 0, "two members to take a job")
+
+    etcd.members[1].stop()
+    done = grpcurl(fleet.coordinators[0], "scanfleet.v1.Coordinator/SubmitJob", body={"request": {"table": str(mixed)}})
+    assert "Unavailable" in done.stderr and "etcd" in done.stderr
+    assert_in_order(fleet.cli.scan(mixed).rows, mixed.rows)
+
+    etcd.members[0].start()
+    wait_until(lambda: submitting().returncode == 0, "the quorum to return")
+    fleet.add_worker()
+    fleet.wait_for_workers(fleet.workers)
 
 
 def test_submitting_without_etcd_fails_clearly(start, own_etcd, mixed):

@@ -1,5 +1,6 @@
 """Scans that share a worker's memory and threads, and scans that a coordinator refuses."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pyarrow as pa
@@ -89,6 +90,19 @@ def test_all_streams_of_a_scan_take_one_place(start, mixed, s3):
         held.wait(8)
         held.release()
         assert_in_order(pa.concat_tables(reader.read_all() for reader in readers), mixed.rows)
+
+
+def test_only_so_many_tables_are_planned_at_once(start, mixed, s3):
+    fleet, held = start(workers=1), s3.hold(r"metadata\.json")
+    with ThreadPoolExecutor(40) as pool:
+        try:
+            plans = [pool.submit(endpoints, fleet.coordinators[0].url, mixed) for _ in range(40)]
+            held.wait(32)
+            s3.wait_until_quiet()
+            assert held.hits == 32
+        finally:
+            held.release()
+        assert all(plan.result() for plan in plans)
 
 
 def test_a_job_past_the_limit_is_refused(start, mixed):

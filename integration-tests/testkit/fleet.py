@@ -11,6 +11,7 @@ import socket
 import subprocess
 import urllib.request
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -29,9 +30,9 @@ def free_port():
 class Etcd:
     """One member on loopback. It keeps its address and its data when it is stopped and started again."""
 
-    def __init__(self, directory, scheme="http", **options):
+    def __init__(self, directory, scheme="http", peer=None, **options):
         self._log = Path(directory) / "etcd.log"
-        self.url, peer = f"{scheme}://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
+        self.url, peer = f"{scheme}://127.0.0.1:{free_port()}", peer or f"http://127.0.0.1:{free_port()}"
         self._options = {
             "data_dir": Path(directory) / "etcd",
             "listen_client_urls": self.url,
@@ -77,6 +78,25 @@ class Etcd:
 
     def __exit__(self, *_):
         self.stop()
+
+
+class ReplicatedEtcd(ExitStack):
+    """Three members, of which any two are a quorum."""
+
+    def __init__(self, directory):
+        super().__init__()
+        peers = {name: f"http://127.0.0.1:{free_port()}" for name in "abc"}
+        everyone = ",".join(f"{name}={peer}" for name, peer in peers.items())
+
+        def member(name):
+            (Path(directory) / name).mkdir()
+            options = {"name": name, "initial_cluster": everyone, "election_timeout": 1000}
+            return self.enter_context(Etcd(Path(directory) / name, peer=peers[name], **options))
+
+        # None serves until it has met another.
+        with ThreadPoolExecutor(len(peers)) as pool:
+            self.members = list(pool.map(member, peers))
+        self.url = ",".join(member.url for member in self.members)
 
 
 class Fleet(ExitStack):

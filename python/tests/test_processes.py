@@ -4,12 +4,13 @@ import multiprocessing
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
 
 import scanfleet
-from testkit import assert_same_rows, iceberg_orders, orders
+from testkit import assert_same_rows, iceberg_orders, orders, wait_until
 from testkit.programs import DEADLINE_SECONDS, python_environment
 from testkit.s3 import S3Endpoint
 
@@ -78,6 +79,21 @@ def test_python_threads_run_during_a_scan(tmp_path, monkeypatch, read):
         for name, value in store.env.items():
             monkeypatch.setenv(name, value)
         assert_same_rows(read(scanfleet.scan(table.uri)), table.rows())
+
+
+def test_another_thread_can_close_a_shard_that_is_waiting(tmp_path, monkeypatch):
+    table = iceberg_orders(tmp_path / "orders", uri="s3://lake/orders")
+    with ThreadPoolExecutor(1) as pool, S3Endpoint({"lake": tmp_path}) as store:
+        for name, value in store.env.items():
+            monkeypatch.setenv(name, value)
+        held, shard = store.hold(r"\.parquet"), scanfleet.scan(table.uri).shard(0, 1)
+        waiting = pool.submit(next, shard)
+        held.wait()
+        wait_until(lambda: shard.close() or waiting.done(), "the waiting thread to return")
+        with pytest.raises(scanfleet.ScanfleetError, match="closed"):
+            waiting.result()
+        held.release()
+        assert_same_rows(pa.Table.from_batches(list(shard)), table.rows())
 
 
 @pytest.mark.parametrize(
