@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import select
 import subprocess
@@ -83,9 +84,13 @@ def attempts(reader: str, table: Table, query: str, proxy: LatencyProxy | None, 
     return results
 
 
+def seconds(result: Json) -> float:
+    return float(result["cold"]["wall"]) if result["status"] == "ok" else math.inf
+
+
 def best(results: list[Json]) -> Json:
     """The fastest cold run, unless any attempt gave a wrong answer."""
-    return min(results, key=lambda r: (r["status"] != "WRONG", r["cold"]["wall"] if r["status"] == "ok" else 1e9))
+    return min(results, key=lambda r: (r["status"] != "WRONG", seconds(r)))
 
 
 def cell(result: Json) -> str:
