@@ -7,5 +7,5 @@ import ray
 import scanfleet
 
 ray.init(include_dashboard=False)
-large = scanfleet.scan(sys.argv[1], filter="amount >= 50").to_ray(override_num_blocks=4)
+large = scanfleet.scan(sys.argv[1], filter="amount >= 50").to_ray()
 print(f"{large.count()} large orders")

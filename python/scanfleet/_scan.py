@@ -141,12 +141,9 @@ class Scan:
 
     def to_ray(self, **options: Any) -> ray.data.Dataset:
         """A Ray dataset whose tasks each read a stream. `options` are those of `ray.data.read_datasource`."""
-        import ray.data
+        from scanfleet.ray import _dataset
 
-        from scanfleet.ray import ScanDatasource
-
-        dataset: ray.data.Dataset = ray.data.read_datasource(ScanDatasource(self), **options)
-        return dataset
+        return _dataset(self, options)
 
     def split(self, parts: int) -> list[Shard]:
         """At most `parts` shards of similar size, which concatenate to the whole scan. A limit allows only one."""

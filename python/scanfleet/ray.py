@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import Any
 
 import pyarrow as pa
+import ray.data
 from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
 
@@ -18,6 +19,10 @@ from scanfleet._shard import MAX_SHARDS, Shard
 
 __all__ = ["ScanDatasource"]
 
+# Ray by itself cuts blocks down to 1 MiB, and then spends more on handling them than a scan spends on filling them.
+_BLOCK_BYTES = 32 << 20
+_MIN_BLOCKS_PER_CPU = 2
+
 
 class ScanDatasource(Datasource):
     """Reads a scan with one Ray task for each stream, all from the snapshot that is pinned here."""
@@ -25,7 +30,8 @@ class ScanDatasource(Datasource):
     def __init__(self, scan: Scan) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._scan = scan.pin()
-        self._stored_bytes: int = scan.explain()["data_bytes"]
+        # The size of the files says nothing about a limited result, which Ray would cut into slivers to match it.
+        self._stored_bytes: int = 0 if "limit" in scan._request else scan.explain()["data_bytes"]
 
     def get_name(self) -> str:
         return "Scanfleet"
@@ -44,6 +50,17 @@ class ScanDatasource(Datasource):
             ReadTask(functools.partial(_blocks, shard, schema), unknown, schema, per_task_row_limit)
             for shard in self._scan.split(min(parallelism, MAX_SHARDS))
         ]
+
+
+def _dataset(scan: Scan, options: dict[str, Any]) -> ray.data.Dataset:
+    source = ScanDatasource(scan)
+    if not ray.is_initialized():
+        ray.init()
+    by_cpus = _MIN_BLOCKS_PER_CPU * int(ray.cluster_resources().get("CPU", 1))
+    by_size = min(source.estimate_inmemory_data_size() // _BLOCK_BYTES, MAX_SHARDS)
+    options = {"override_num_blocks": max(by_cpus, by_size, 1)} | options
+    dataset: ray.data.Dataset = ray.data.read_datasource(source, **options)
+    return dataset
 
 
 def _blocks(shard: Shard, schema: pa.Schema) -> Iterator[pa.Table]:

@@ -10,6 +10,7 @@ for unfiltered queries of the same DataFrame, which then lose rows. The `filter`
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
@@ -27,7 +28,9 @@ from scanfleet.errors import InvalidError, UnsupportedError
 __all__ = ["ScanfleetDataSource"]
 
 _PARTITION_BYTES = 128 << 20
-_MIN_PARTITIONS = 8
+# A smaller table is cut finer, to use more cores. But Spark spends over 0.1 s of CPU on starting each Python task.
+_SMALL_PARTITION_BYTES = 32 << 20
+_MAX_SMALL_PARTITIONS = 8
 _WIDER_SIGNED = {
     pa.uint8(): pa.int16(),
     pa.uint16(): pa.int32(),
@@ -90,14 +93,18 @@ class _Reader(DataSourceReader):
     def partitions(self) -> list[InputPartition]:
         streams = self._scan._request.get("streams")
         if streams is None:
-            by_size = self._scan.explain()["data_bytes"] // _PARTITION_BYTES
-            streams = min(max(by_size, _MIN_PARTITIONS), MAX_SHARDS)
+            streams = _default_streams(self._scan.explain()["data_bytes"])
         return [InputPartition(shard) for shard in self._scan.split(streams)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         with closing(copy.copy(partition.value)) as attempt:
             for batch in attempt:
                 yield batch.select(self._schema.names).cast(self._schema)
+
+
+def _default_streams(data_bytes: int) -> int:
+    small = min(math.ceil(data_bytes / _SMALL_PARTITION_BYTES), _MAX_SMALL_PARTITIONS)
+    return min(max(data_bytes // _PARTITION_BYTES, small, 1), MAX_SHARDS)
 
 
 def _scan(options: Mapping[str, str]) -> Scan:

@@ -61,6 +61,23 @@ def test_counts_limits_and_empty_results(ray, table):
     assert (nothing.count(), nothing.columns()) == (0, ORDERS.names)
 
 
+@pytest.mark.parametrize(
+    ("mebibytes", "limit", "options", "blocks"),
+    [
+        (1, None, {}, 4),
+        (192, None, {}, 6),
+        (192, None, {"override_num_blocks": 3}, 3),
+        (1 << 20, 50, {}, 4),
+    ],
+)
+def test_blocks_follow_the_size_and_the_cpus(ray, table, monkeypatch, mebibytes, limit, options, blocks):
+    scan = scanfleet.scan(table.path, limit=limit)
+    monkeypatch.setattr(scanfleet.Scan, "explain", lambda _: {"data_bytes": mebibytes << 20})
+    dataset = scan.to_ray(**options).materialize()
+    assert dataset.num_blocks() == blocks
+    assert collect(dataset)["id"] == scan.to_arrow()["id"]
+
+
 def test_a_task_that_dies_midway_is_retried_on_the_same_snapshot(ray, tmp_path):
     from scanfleet.ray import ScanDatasource
 

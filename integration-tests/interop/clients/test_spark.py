@@ -11,7 +11,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 import scanfleet
-from scanfleet.spark import ScanfleetDataSource
+from scanfleet.spark import ScanfleetDataSource, _default_streams
 from testkit import IcebergTable, assert_same_rows, iceberg_orders, orders
 from testkit.parquet import write_parquet
 from testkit.programs import EXAMPLES, large_orders_line, pages, python_environment, run_page, run_python
@@ -66,8 +66,13 @@ def test_options_select_rows_on_a_fleet(spark, table, serve):
 
 def test_a_given_schema_and_the_default_partitions(spark, table):
     frame = spark.read.format("scanfleet").schema("note string, id int").load(str(table))
-    assert frame.rdd.getNumPartitions() > 2
+    assert frame.rdd.getNumPartitions() == 1
     assert_same_rows(frame.toArrow(), table.rows(columns=["note", "id"]))
+
+
+@pytest.mark.parametrize(("mebibytes", "streams"), [(0, 1), (32, 1), (33, 2), (1000, 8), (2048, 16), (1 << 20, 1024)])
+def test_default_partitions_follow_the_size(mebibytes, streams):
+    assert _default_streams(mebibytes << 20) == streams
 
 
 def test_a_limit_and_an_empty_result(spark, table):
