@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use arrow::{
     array::{AsArray, RecordBatch},
-    datatypes::{Schema, SchemaRef},
+    datatypes::{DataType, Field, Schema, SchemaRef},
 };
 use arrow_flight::{
     Action,
@@ -66,8 +66,28 @@ pub fn metadata_schema(command: Sql) -> Result<SchemaRef> {
         Sql::CommandGetTables(command) => command.into_builder().schema(),
         Sql::CommandGetTableTypes(command) => command.into_builder().schema(),
         Sql::CommandGetSqlInfo(_) => SERVER.as_ref().map_err(Clone::clone)?.schema(),
-        other => return Err(unsupported(&other)),
+        other => return keys_schema(&other),
     })
+}
+
+/// SQL tools ask for the keys of each table that they show. No table has any.
+fn keys_schema(command: &Sql) -> Result<SchemaRef> {
+    let column = |prefix: &str| {
+        [("catalog_name", true), ("db_schema_name", true), ("table_name", false), ("column_name", false)]
+            .map(|(name, nullable)| Field::new(format!("{prefix}{name}"), DataType::Utf8, nullable))
+    };
+    let key_name = |name| Field::new(name, DataType::Utf8, true);
+    let sequence = Field::new("key_sequence", DataType::Int32, false);
+    let fields = match command {
+        Sql::CommandGetPrimaryKeys(_) => [&column("")[..], &[key_name("key_name"), sequence]].concat(),
+        Sql::CommandGetImportedKeys(_) | Sql::CommandGetExportedKeys(_) | Sql::CommandGetCrossReference(_) => {
+            let rules = ["update_rule", "delete_rule"].map(|name| Field::new(name, DataType::UInt8, false));
+            let names = [sequence, key_name("fk_key_name"), key_name("pk_key_name")];
+            [&column("pk_")[..], &column("fk_"), &names, &rules].concat()
+        }
+        other => return Err(unsupported(other)),
+    };
+    Ok(Schema::new(fields).into())
 }
 
 pub async fn metadata(coordinator: &Coordinator, caller: &Caller, command: Sql) -> Result<RecordBatch> {
@@ -103,7 +123,7 @@ pub async fn metadata(coordinator: &Coordinator, caller: &Caller, command: Sql) 
             builder.build()
         }
         Sql::CommandGetSqlInfo(command) => command.into_builder(SERVER.as_ref().map_err(Clone::clone)?).build(),
-        other => return Err(unsupported(&other)),
+        other => return keys_schema(&other).map(RecordBatch::new_empty),
     };
     built.map_err(Error::internal)
 }

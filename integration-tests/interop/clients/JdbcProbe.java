@@ -52,6 +52,10 @@ public class JdbcProbe {
     print("table types", metadata.getTableTypes());
     print("tables", metadata.getTables("prod", "sal%", "%", null), "TABLE_CAT", "TABLE_SCHEM", "TABLE_NAME");
     print("columns", metadata.getColumns("prod", "sales", "orders", "%"), "COLUMN_NAME");
+    print("keys", metadata.getPrimaryKeys("prod", "sales", "orders"));
+    print("keys", metadata.getImportedKeys("prod", "sales", "orders"));
+    print("keys", metadata.getExportedKeys("prod", "sales", "orders"));
+    print("keys", metadata.getCrossReference("prod", "sales", "orders", "prod", "sales", "orders"));
   }
 
   /** Prints the named columns, or else all. */

@@ -56,6 +56,7 @@ def test_browsing(seen):
     assert seen["table types"] == [["TABLE"]]
     assert seen["tables"] == [["prod", "sales", "orders"]]
     assert seen["columns"] == [[name] for name in ORDERS.names]
+    assert "keys" not in seen
 
 
 def test_tokens(seen, table):
