@@ -94,9 +94,10 @@ def test_all_streams_of_a_scan_take_one_place(start, mixed, s3):
 
 def test_only_so_many_tables_are_planned_at_once(start, mixed, s3):
     fleet, held = start(workers=1), s3.hold(r"metadata\.json")
+    metadata = f"{mixed}/metadata/{mixed.table.metadata_path.name}"
     with ThreadPoolExecutor(40) as pool:
         try:
-            plans = [pool.submit(endpoints, fleet.coordinators[0].url, mixed) for _ in range(40)]
+            plans = [pool.submit(endpoints, fleet.coordinators[0].url, metadata) for _ in range(40)]
             held.wait(32)
             s3.wait_until_quiet()
             assert held.hits == 32

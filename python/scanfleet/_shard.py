@@ -61,13 +61,15 @@ class Shard:
         if not self._remaining:
             self.close()
             raise StopIteration
-        if self._reader is None or self._reader_pid != os.getpid():
-            self._reader, self._reader_pid = self._backend.session().open(self._remaining), os.getpid()
+        reader = self._reader  # Another thread may close the shard meanwhile.
+        if reader is None or self._reader_pid != os.getpid():
+            reader = self._backend.session().open(self._remaining)
+            self._reader, self._reader_pid = reader, os.getpid()
         try:
-            batch = self._reader.next_batch()
+            batch = reader.next_batch()
             if batch is not None:
                 rows = pa.record_batch(batch)
-                self._remaining = self._reader.remaining()
+                self._remaining = reader.remaining()
                 return rows
         except BaseException:
             self.close()
