@@ -39,7 +39,9 @@ impl Runs {
             match self.take(count - numbers.len())? {
                 (Run::Repeated(number), length) => numbers.resize(numbers.len() + length, number),
                 (Run::Packed { first_bit }, length) => {
-                    numbers.extend((0..length).map(|index| self.load(first_bit + index * self.width)));
+                    let start = numbers.len();
+                    numbers.resize(start + length, 0);
+                    self.unpack(first_bit, &mut numbers[start..]);
                 }
             }
         }
@@ -60,9 +62,21 @@ impl Runs {
         Ok(bits.finish())
     }
 
-    fn load(&self, bit: usize) -> u32 {
-        let word = self.data[bit / 8..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
-        (word >> (bit % 8) & ((1 << self.width) - 1)) as u32
+    fn unpack(&self, mut bit: usize, numbers: &mut [u32]) {
+        let (width, mask) = (self.width, (1 << self.width) - 1);
+        let load =
+            |bit: usize| self.data[bit / 8..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word) >> (bit % 8));
+        // A load has at least 57 bits left after its shift, which is four numbers of most dictionaries.
+        let (fours, rest) = if width * 4 <= 57 { numbers.as_chunks_mut::<4>() } else { (&mut [][..], numbers) };
+        for four in fours {
+            let word = load(bit);
+            *four = std::array::from_fn(|index| (word >> (index * width) & mask) as u32);
+            bit += 4 * width;
+        }
+        for number in rest {
+            *number = (load(bit) & mask) as u32;
+            bit += width;
+        }
     }
 
     /// The next values, as far as they are in one run.
@@ -124,6 +138,16 @@ mod tests {
         let mut runs = Runs::new(&BOTH_KINDS[..5], 3).unwrap();
         assert_eq!(runs.numbers(8).unwrap(), [5, 5, 5, 0, 1, 2, 3, 4]);
         assert!(runs.numbers(1).is_err());
+    }
+
+    #[test]
+    fn packed_numbers_of_every_width_are_read_from_any_place() {
+        for width in 1..=32 {
+            let numbers: Vec<u32> = (1..=24).map(|n| 0x9e37_79b9_u32.wrapping_mul(n) >> (32 - width)).collect();
+            let bits = BooleanBuffer::collect_bool(24 * width, |bit| numbers[bit / width] >> (bit % width) & 1 == 1);
+            let mut runs = Runs::new(&[&[3 << 1 | 1], bits.values()].concat(), width as u8).unwrap();
+            assert_eq!([runs.numbers(3).unwrap(), runs.numbers(21).unwrap()].concat(), numbers);
+        }
     }
 
     #[test]

@@ -196,13 +196,15 @@ impl Values for Texts {
             });
             offsets = std::iter::once(0).chain(ends).collect();
         }
-        let array = BinaryArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)?;
+        #[expect(unsafe_code, reason = "Arrow's check of the order is a slow pass over every row")]
+        // SAFETY: the offsets start at 0, and `push` appends only running totals that it has checked to fit.
+        let offsets = unsafe { OffsetBuffer::new_unchecked(offsets.into()) };
+        let array = BinaryArray::try_new(offsets, bytes.into(), nulls)?;
         Ok(if *data_type == DataType::Binary { Arc::new(array) } else { Arc::new(as_text(array)?) })
     }
 }
 
-/// Arrow's own check is several times slower.
-#[expect(unsafe_code)]
+#[expect(unsafe_code, reason = "Arrow's own check uses no vector instructions")]
 fn as_text(array: BinaryArray) -> Result<StringArray> {
     let (offsets, bytes, nulls) = array.into_parts();
     let is_text = bytes.is_ascii()
