@@ -1,4 +1,4 @@
-"""Generate what is missing (about 15 GB), and run every suite (about three hours, most of it in the peers)."""
+"""Generate what is missing (about 15 GB), and run every suite (about an hour)."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ TABLES = {
     "shapes": "--shapes --seed 7",
     "x5": "--tables eq_upsert --scale 5",
 }
-OURS = "scanfleet_python scanfleet_flight"
+WITH_DELETES = "pos_shared pos_per_file pos_many eq_upsert eq_composite dv_puffin"
+ONE_FULL_SCAN = "--queries full --modes stream --cold-only"
 STEPS = [
-    "compare {data}/local --out {out}/local",
+    "compare {data}/local --cold-only --repeat 2 --out {out}/local",
     "lead {out}/local.json scanfleet_python",
     "lead {out}/local.json scanfleet_flight",
     "chart {out}/local.json --out {out}/local.svg",
-    f"compare {{data}}/remote --queries full --readers duckdb polars chdb daft deltalake {OURS} --out {{out}}/remote",
+    f"compare {{data}}/local {ONE_FULL_SCAN} --tables {WITH_DELETES} --readers spark --out {{out}}/spark",
+    "compare {data}/remote --queries full --cold-only --out {out}/remote",
     "lead {out}/remote.json scanfleet_python",
     "lead {out}/remote.json scanfleet_flight",
     "latency {data}/remote --out {out}/latency",
@@ -29,7 +31,7 @@ STEPS = [
         f"{suite} {{data}}/local --out {{out}}/{suite}"
         for suite in ("placement", "scaling", "relay", "soak", "masks", "interfaces", "commands")
     ),
-    "compare {data}/shapes --queries full --modes stream --out {out}/shapes",
+    f"compare {{data}}/shapes {ONE_FULL_SCAN} --timeout 15 --out {{out}}/shapes",
     "growth {data}/shapes --out {out}/growth",
     "memory {data}/x5 --out {out}/memory",
 ]
