@@ -268,7 +268,7 @@ impl Slice {
                 Source::Unopened => None,
                 Source::Parquet(slice) => {
                     slice.fetch(&origin, &projection, &rows).await?;
-                    Some(slice.read(&projection, &rows, batch_rows)?)
+                    Some(slice.read(projection.clone(), &rows, batch_rows)?)
                 }
                 Source::Decoded(batch) => Some(avro::read(batch, &projection, &rows, batch_rows)?),
             };

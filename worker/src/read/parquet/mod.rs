@@ -1,5 +1,6 @@
 //! Parquet files. A slice's bytes are fetched before it is decoded, so that no thread waits for them.
 
+mod decoder;
 mod flat;
 mod general;
 mod pages;
@@ -10,7 +11,6 @@ mod tests;
 
 use std::{ops::Range, sync::Arc};
 
-use arrow::array::ArrayRef;
 use futures::StreamExt;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use quick_cache::{Weighter, sync::Cache};
@@ -20,7 +20,7 @@ use scanfleet_protocol::{Error, Result};
 use scanfleet_storage::Span;
 
 use self::{
-    flat::FlatColumn,
+    decoder::Decoder,
     pages::{Fetched, Group},
     slicing::Sizes,
     statistics::Pruner,
@@ -153,34 +153,9 @@ impl ParquetSlice {
     }
 
     /// Decodes what has been fetched.
-    pub fn read(&self, projection: &Projection, rows: &Rows, batch_rows: usize) -> Result<RawBatches> {
-        let mut rows = self.in_group(rows);
-        let mut flat: Vec<Option<FlatColumn>> = projection.roots.iter().map(|_| None).collect();
-        let mut others = Vec::new();
-        for (leaf, wanted) in &projection.leaves {
-            let root = self.footer.parquet_schema().get_column_root_idx(*leaf);
-            let stored = self.footer.schema().field(root).data_type();
-            match (FlatColumn::new(&self.group, *leaf, stored, wanted)?, projection.roots.binary_search(&root)) {
-                (Some(column), Ok(index)) => flat[index] = Some(column),
-                _ => others.push((*leaf, wanted.clone())),
-            }
-        }
-        let others = (!others.is_empty()).then(|| general::read(&self.footer, &self.group, &others, &rows, batch_rows));
-        let mut others = others.transpose().map_err(Error::data)?;
-
-        let mut left = rows.count();
-        let mut next_batch = move || {
-            let others = others.as_mut().and_then(Iterator::next).transpose()?.unwrap_or_default();
-            let count = others.first().map_or(batch_rows, |column| column.len()).min(left);
-            left -= count;
-            let (rows, mut others) = (rows.split_front(count), others.into_iter());
-            let column = |flat: &mut Option<FlatColumn>| match flat {
-                Some(flat) => flat.read(&rows),
-                None => others.next().ok_or_else(super::wrong_length),
-            };
-            flat.iter_mut().map(column).collect::<Result<Vec<ArrayRef>>>()
-        };
-        Ok(Box::new(std::iter::from_fn(move || Some(next_batch()))))
+    pub fn read(&self, projection: Arc<Projection>, rows: &Rows, batch_rows: usize) -> Result<RawBatches> {
+        let (footer, group) = (self.footer.clone(), self.group.clone());
+        Ok(Box::new(Decoder::new(footer, group, projection, self.in_group(rows), batch_rows)?))
     }
 
     fn in_group(&self, rows: &Rows) -> Rows {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::{
     array::*,
     buffer::BooleanBuffer,
-    compute::{cast, concat, filter},
+    compute::{cast, concat, filter, filter_record_batch},
     datatypes::{DataType, Field, FieldRef, Int32Type, TimeUnit},
 };
 use bytes::Bytes;
@@ -13,13 +13,13 @@ use parquet::{
     arrow::{ArrowWriter, arrow_reader::ArrowReaderOptions},
     basic::{Compression, Encoding},
     file::{
-        metadata::PageIndexPolicy,
+        metadata::{PageIndexPolicy, ParquetMetaData},
         properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion},
     },
 };
 use scanfleet_protocol::column::{Column, FieldExt};
 
-use super::*;
+use super::{flat::FlatColumn, *};
 
 const ROWS: usize = 10_000;
 
@@ -72,7 +72,7 @@ fn read(mut slice: ParquetSlice, file: &Bytes, rows: &Rows, batch_rows: usize) -
     slice.group.fetched = Arc::new(Fetched { spans: missing.into_iter().map(span).collect(), is_whole_file });
 
     let (mut left, mut parts) = (rows.count(), Vec::new());
-    let mut batches = slice.read(&projection, rows, batch_rows)?;
+    let mut batches = slice.read(projection.clone(), rows, batch_rows)?;
     while left > 0 {
         let columns = batches.next().unwrap()?;
         left -= columns[0].len();
@@ -134,6 +134,26 @@ fn the_flat_decoder_takes_top_level_numbers_and_text() {
     };
     let others = slice.footer.schema().fields().iter().enumerate().filter(is_general);
     assert_eq!(others.map(|(_, field)| field.name()).collect::<Vec<_>>(), ["lists", "short", "decimal"]);
+}
+
+#[test]
+fn a_footer_that_hides_an_encoding_is_read_all_the_same() {
+    // Once its dictionary is full, a column of version 2 goes on in a delta encoding.
+    let properties = WriterProperties::builder().set_writer_version(WriterVersion::PARQUET_2_0);
+    let batch = sample().project(&[0, 1, 11]).unwrap();
+    let file = write(&batch, properties.set_write_batch_size(100).set_dictionary_page_size_limit(20_000));
+    let mut slice = open(&file, PageIndexPolicy::Required);
+    let mut group = slice.group.metadata().clone();
+    assert!(group.column(0).encodings_mask().is_set(Encoding::DELTA_BINARY_PACKED));
+    for chunk in group.columns_mut() {
+        *chunk = chunk.clone().into_builder().set_encodings(vec![Encoding::PLAIN]).build().unwrap();
+    }
+    slice.group.file =
+        ParquetMetaData::clone(&slice.group.file).into_builder().set_row_groups(vec![group]).build().into();
+
+    let keep = BooleanBuffer::collect_bool(ROWS, |row| row % 3 > 0);
+    let columns = read(slice, &file, &Rows { start: 0, bits: keep.clone() }, 100).unwrap();
+    assert!(columns == filter_record_batch(&batch, &BooleanArray::new(keep, None)).unwrap().columns());
 }
 
 #[test]

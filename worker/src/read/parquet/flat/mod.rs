@@ -17,7 +17,6 @@ use bytes::{Buf, Bytes};
 use parquet::{
     basic::{Encoding, Type as PhysicalType},
     column::page::{Page, PageReader},
-    file::metadata::ColumnChunkMetaData,
 };
 use scanfleet_protocol::{Error, Result};
 
@@ -55,7 +54,7 @@ impl FlatColumn {
     /// `None` if the column is not of this kind. `stored` is the type of its top-level field.
     pub fn new(group: &Group, leaf: usize, stored: &DataType, wanted: &DataType) -> Result<Option<Self>> {
         let chunk = group.metadata().column(leaf);
-        if !has_simple_encodings(chunk) || matches!(wanted, DataType::Dictionary(..)) {
+        if !chunk.encodings().all(is_simple) || matches!(wanted, DataType::Dictionary(..)) {
             return Ok(None);
         }
         let values: Box<dyn Values> = match (chunk.column_type(), stored, stored.primitive_width()) {
@@ -75,24 +74,29 @@ impl FlatColumn {
         }))
     }
 
-    /// Each call's rows come after those of the one before.
+    /// Each call's rows come after those of the one before. A page in another encoding is `Unsupported`.
     pub fn read(&mut self, rows: &Rows) -> Result<ArrayRef> {
         let count = rows.count();
         let mut nulls = NullBufferBuilder::new(count);
         self.values.start(count);
         while let Some(first) = rows.first_from(self.next_row) {
             self.turn_to_page_with(first)?;
-            let keep = match rows.start.checked_sub(self.next_row).filter(|gap| *gap > 0) {
-                Some(gap) => BooleanBuffer::new_unset(gap.min(STEP) as usize),
-                None => {
-                    let length = STEP.min(self.page_end.min(rows.end()) - self.next_row);
-                    rows.bits.slice((self.next_row - rows.start) as usize, length as usize)
-                }
-            };
-            self.next_row += keep.len() as u64;
-            self.decode(keep, &mut nulls)?;
+            while self.next_row <= first {
+                let keep = self.next_step(rows);
+                self.next_row += keep.len() as u64;
+                self.decode(keep, &mut nulls)?;
+            }
         }
         self.values.finish(&self.data_type, nulls.finish())
+    }
+
+    /// Which of the page's next rows are kept.
+    fn next_step(&self, rows: &Rows) -> BooleanBuffer {
+        if self.next_row < rows.start {
+            return BooleanBuffer::new_unset(STEP.min(rows.start - self.next_row) as usize);
+        }
+        let length = STEP.min(self.page_end.min(rows.end()) - self.next_row);
+        rows.bits.slice((self.next_row - rows.start) as usize, length as usize)
     }
 
     /// Passes over as many rows of the page as `keep` has bits.
@@ -123,9 +127,12 @@ impl FlatColumn {
                 continue;
             }
             match self.pages.get_next_page().map_err(Error::data)?.ok_or_else(wrong_length)? {
-                Page::DictionaryPage { buf, num_values, .. } if next.is_dict => {
-                    self.values.set_dictionary(buf, num_values as usize)?;
-                }
+                Page::DictionaryPage { buf, num_values, encoding, .. } if next.is_dict => match encoding {
+                    Encoding::PLAIN | Encoding::PLAIN_DICTIONARY => {
+                        self.values.set_dictionary(buf, num_values as usize)?
+                    }
+                    other => return Err(Error::unsupported(other)),
+                },
                 page if page.is_data_page() && u64::from(page.num_values()) == rows => {
                     self.page = DataPage::new(&page, self.is_optional)?;
                 }
@@ -138,7 +145,6 @@ impl FlatColumn {
 
 impl DataPage {
     fn new(page: &Page, is_optional: bool) -> Result<Self> {
-        let unlisted = |encoding| Error::data(format!("a page has the encoding {encoding}, which the footer omits"));
         let mut body = page.buffer().clone();
         let level_bytes = match *page {
             Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
@@ -147,7 +153,7 @@ impl DataPage {
             }
             Page::DataPage { def_level_encoding, .. } if is_optional => match def_level_encoding {
                 Encoding::RLE => split_front(&mut body, 4)?.get_u32_le(),
-                other => return Err(unlisted(other)),
+                other => return Err(Error::unsupported(other)),
             },
             _ => 0,
         };
@@ -159,21 +165,16 @@ impl DataPage {
                 let width = body.try_get_u8().unwrap_or(0);
                 Some(Runs::new(&body, width)?)
             }
-            other => return Err(unlisted(other)),
+            other => return Err(Error::unsupported(other)),
         };
         Ok(Self { levels: is_optional.then(|| Runs::new(&levels, 1)).transpose()?, keys, plain: body })
     }
 }
 
-#[expect(deprecated, reason = "old files have bit-packed levels")]
-fn has_simple_encodings(chunk: &ColumnChunkMetaData) -> bool {
-    let is_required = chunk.column_descr().max_def_level() == 0;
-    chunk.encodings().all(|encoding| match encoding {
-        Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY | Encoding::RLE => true,
-        // parquet-java names it for the levels that a column does not have.
-        Encoding::BIT_PACKED => is_required || chunk.encodings_mask().is_set(Encoding::RLE),
-        _ => false,
-    })
+#[expect(deprecated, reason = "parquet-java lists BIT_PACKED for the levels that a column does not have")]
+fn is_simple(encoding: Encoding) -> bool {
+    use Encoding::{BIT_PACKED, PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY};
+    matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED)
 }
 
 fn bits_where(bits: &BooleanBuffer, mask: &BooleanBuffer) -> Result<BooleanBuffer> {
