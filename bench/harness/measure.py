@@ -38,10 +38,12 @@ def reply(probe: subprocess.Popen[bytes], timeout: float, max_rss_gb: float) -> 
     assert probe.stdout
     watched = psutil.Process(probe.pid)
     deadline, cpu = time.monotonic() + timeout, sum(watched.cpu_times()[:2])
-    while not select.select([probe.stdout], [], [], 0.25)[0]:
+    output = select.poll()  # The slow store's connections push descriptors past what `select` takes.
+    output.register(probe.stdout)
+    while not output.poll(250):
         if time.monotonic() > deadline:
             cpu = sum(watched.cpu_times()[:2]) - cpu
-            return {"status": "timeout", "detail": f"over {timeout:g} s, {cpu:.0f} s of CPU"}
+            return {"status": "timeout", "detail": f"over {timeout:.3g} s, {cpu:.0f} s of CPU"}
         if watched.memory_info().rss > max_rss_gb * 2**30:
             return {"status": "memory", "detail": f"over {max_rss_gb:g} GiB"}
     line = probe.stdout.readline()
