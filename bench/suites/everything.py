@@ -1,4 +1,4 @@
-"""Generate what is missing (about 15 GB), and run every suite (about an hour)."""
+"""Generate what is missing (about 11 GB), and run every suite (about an hour)."""
 
 from __future__ import annotations
 
